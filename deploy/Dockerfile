@@ -4,7 +4,7 @@ COPY pyproject.toml requirements.lock README.md ./
 COPY shared shared
 COPY models models
 COPY services services
-RUN pip install --no-cache-dir --constraint requirements.lock . \
+RUN pip install --no-cache-dir --constraint requirements.lock ".[s3]" \
     && useradd --create-home --uid 10001 voicetrend \
     && install -d -o voicetrend -m 700 /data
 USER 10001

@@ -1,10 +1,10 @@
 import os
 import shutil
-from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.making import REAL_DATA
 from tests.running import voicetrend
 
 settings.register_profile(
@@ -14,16 +14,13 @@ settings.load_profile("seeded")
 
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # As the command sets it.
 
-ROOT = Path(__file__).parents[1]
-
 
 @pytest.fixture(scope="session")
 def real_data():
     """Other people's recordings, which are not part of this repository."""
-    folder = Path(os.environ.get("VOICETREND_TEST_DATA", ROOT.parent / "shared" / "data"))
-    if not (folder / "acted").is_dir():
+    if not (REAL_DATA / "acted").is_dir():
         pytest.skip("VOICETREND_TEST_DATA does not name a folder of real recordings")
-    return folder
+    return REAL_DATA
 
 
 @pytest.fixture(scope="session")

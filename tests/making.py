@@ -1,8 +1,10 @@
 """Small records and recordings for tests."""
 
 import hashlib
+import os
 from datetime import UTC, datetime, timedelta
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 
@@ -18,6 +20,7 @@ from voicetrend_shared.timeline.context import Context
 from voicetrend_shared.timeline.participant import derive
 from voicetrend_shared.voting.sessions import session_result
 
+REAL_DATA = Path(os.environ.get("VOICETREND_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))
 START = datetime(2026, 1, 1, tzinfo=UTC)
 WHO = {"study": "s", "participant": "p"}
 USUAL = {"speech_rate_sps": 3.5, "articulation_rate_sps": 4.5, "pause_ratio": 0.2, "f0_sd_st": 2.5}
@@ -101,3 +104,8 @@ def wav(samples):
 
 def spoken(total=3, seed=0, **options):
     return wav(speech(total, seed, **options)[0])
+
+
+@cache
+def aac(total=3, seed=0, **options):
+    return encode(speech(total, seed, **options)[0], "ipod", "aac", bit_rate=32_000)

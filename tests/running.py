@@ -1,6 +1,7 @@
 """The product as a user runs it."""
 
 import asyncio
+import base64
 import json
 import os
 import signal
@@ -8,11 +9,17 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager
+from pathlib import Path
+from threading import Thread
 
 import httpx
+import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
 from voicetrend_services.backend import open_backend
+from voicetrend_services.logs.access import KafkaAccess
+from voicetrend_services.logs.base import patiently
+from voicetrend_services.logs.kafka import KafkaLog
 from voicetrend_services.settings import Settings
 
 COMMAND = [sys.executable, "-m", "voicetrend_services"]
@@ -47,16 +54,11 @@ def install_plugin(folder, source):
     return os.environ | {"PYTHONPATH": str(folder)}
 
 
-class System:
-    def __init__(self, process, data):
-        self.process, self.data = process, data
-        self.where = json.loads(process.stdout.readline() or _ended(process))
-        self.token = (data / "admin-token").read_text()
-        headers = {"Authorization": f"Bearer {self.token}"}
-        self.http = httpx.Client(base_url=self.where["url"], headers=headers, timeout=60, trust_env=False)
-
-    def run(self, *arguments, **options):
-        return voicetrend_json(*arguments, "--data", self.data, **options)
+class Client:
+    def __init__(self, url, token):
+        self.token = token
+        headers = {"Authorization": f"Bearer {token}"}
+        self.http = httpx.Client(base_url=url, headers=headers, timeout=60, trust_env=False)
 
     def get(self, study, path, **params):
         return self.http.get(f"/v1/studies/{study}/{path}", params=params).raise_for_status().json()
@@ -68,7 +70,7 @@ class System:
     def put_json(self, study, participant, path, **body):
         return self.http.put(f"/v1/studies/{study}/participants/{participant}/{path}", json=body)
 
-    def settled(self, study, participant, *, sessions):
+    def settled(self, study, participant, *, sessions, timeout_s=90):
         """The summary, once that many sessions are scored or refused and none is pending."""
 
         def check():
@@ -77,12 +79,31 @@ class System:
             done = reply.is_success and not summary["pending"] and summary["sessions"] + summary["refused"] >= sessions
             return done and summary
 
-        return eventually(check)
+        return eventually(check, timeout_s)
 
     def metric(self, name, **labels):
         families = text_string_to_metric_families(self.http.get("/metrics").raise_for_status().text)
         samples = (sample for family in families for sample in family.samples)
         return sum(each.value for each in samples if each.name == name and labels.items() <= each.labels.items())
+
+
+class System(Client):
+    def __init__(self, process, data):
+        self.process, self.data = process, data
+        self.where = json.loads(process.stdout.readline() or _ended(process))
+        super().__init__(self.where["url"], (data / "admin-token").read_text())
+
+    def run(self, *arguments, **options):
+        return voicetrend_json(*arguments, "--data", self.data, **options)
+
+    def child(self, name):
+        """The process of a role, of `redis` or of `java`, or None while it is being started again."""
+        for each in psutil.Process(self.process.pid).children():
+            if (command := each.as_dict(["cmdline"])["cmdline"]) and (
+                command[-1] == name or Path(command[0]).name.startswith(name)
+            ):
+                return each
+        return None
 
 
 def _ended(process):
@@ -108,3 +129,24 @@ def with_backend(system, work):
             await work(backend)
 
     asyncio.run(run())
+
+
+@contextmanager
+def intake_topic(system):
+    """Yields a function like `put_session` that writes to Kafka, again and again until the broker has it."""
+    loop, log = asyncio.new_event_loop(), KafkaLog(KafkaAccess(system.where["kafka"]), "voicetrend", partitions=1)
+    Thread(target=loop.run_forever, daemon=True).start()
+
+    def produce(study, participant, session, at, **recordings):
+        message = {"study": study, "participant": participant, "session": str(session), "recorded_at": at}
+        message["recordings"] = [
+            {"task": t, "audio_base64": base64.b64encode(a).decode()} for t, a in recordings.items()
+        ]
+        sending = patiently(lambda: log.publish("intake", [(participant, json.dumps(message).encode())]))
+        asyncio.run_coroutine_threadsafe(sending, loop).result(280)
+
+    try:
+        yield produce
+    finally:
+        asyncio.run_coroutine_threadsafe(log.close(), loop).result()
+        loop.call_soon_threadsafe(loop.stop)

@@ -143,6 +143,19 @@ tests:
               runbook: docs/runbook.md#voicetrendmetricsmissing
   - interval: 1m
     input_series:
+      - {series: 'voicetrend_study_parked{study="s"}', values: 1x15}
+    alert_rule_test:
+      - {alertname: VoicetrendStudyParked, eval_time: 9m, exp_alerts: []}
+      - alertname: VoicetrendStudyParked
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {severity: critical, team: operators, study: s}
+            exp_annotations:
+              summary: A study's sessions cannot be scored
+              description: "Sessions in s wait for a model or for GPU memory."
+              runbook: docs/runbook.md#voicetrendstudyparked
+  - interval: 1m
+    input_series:
       - {series: 'voicetrend_dead_letters_waiting', values: 2x10}
     alert_rule_test:
       - {alertname: VoicetrendDeadLetters, eval_time: 4m, exp_alerts: []}

@@ -86,6 +86,14 @@ groups:
           summary: The API, Redis or the log does not answer
           description: "Participant alerts may not be getting through."
           runbook: docs/runbook.md#voicetrendmetricsmissing
+      - alert: VoicetrendStudyParked
+        expr: max by (study) (voicetrend_study_parked) > 0
+        for: 10m
+        labels: {severity: critical, team: operators}
+        annotations:
+          summary: A study's sessions cannot be scored
+          description: "Sessions in {{ $labels.study }} wait for a model or for GPU memory."
+          runbook: docs/runbook.md#voicetrendstudyparked
       - alert: VoicetrendDeadLetters
         expr: max(voicetrend_dead_letters_waiting) > 0
         for: 5m

@@ -4,7 +4,7 @@ import asyncio
 import json
 import logging
 import re
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -23,7 +23,9 @@ from voicetrend_services.stores.archive import Archive, DeadLetter
 from voicetrend_services.stores.state import State, Who, connect
 from voicetrend_services.stores.tokens import Tokens
 from voicetrend_shared.errors import InputError, explain
+from voicetrend_shared.records.alerts import AlertState
 from voicetrend_shared.records.base import Fact, canonical_name, digest
+from voicetrend_shared.timeline.context import Context
 
 Held = TypeVar("Held", bound=Fact)
 Message = TypeVar("Message", bound=BaseModel)
@@ -39,9 +41,20 @@ class Backend:
     log: Log
     now: Callable[[], datetime] = lambda: datetime.now(UTC)
 
+    async def context(self, study: str) -> Context:
+        return await asyncio.to_thread(self.archive.context, study)
+
+    async def contexts(self) -> list[Context]:
+        return [await self.context(study.name) for study in await asyncio.to_thread(self.archive.studies)]
+
+    async def publish(self, topic: Topic, facts: Sequence[Fact | AlertState]) -> None:
+        if facts:
+            await self.log.publish(topic, [(fact.key, fact.model_dump_json().encode()) for fact in facts])
+
     async def dead_letter(self, topic: Topic, delivery: Delivery, reason: str) -> None:
         """Keep a message that cannot be used. The reason may quote it, so only its place is logged."""
-        if any(self.archive.is_erased(*who) for who in named_in(delivery.value)):
+        who = named_in(delivery.value)
+        if who is not None and await asyncio.to_thread(self.archive.is_erased, *who):
             return
         letter_id = digest(topic, delivery.place, len(delivery.value))
         letter = DeadLetter(id=letter_id, topic=topic, place=delivery.place, reason=reason, at=self.now())
@@ -51,9 +64,10 @@ class Backend:
 
     async def held(self, topic: Topic, deliveries: list[Delivery], kind: type[Held]) -> list[Held]:
         """The facts among the messages that the archive holds. Those of erased participants are dropped."""
-        facts = []
-        for delivery, fact in await self.parse(topic, deliveries, kind):
-            if self.archive.has(fact):
+        facts, parsed = [], await self.parse(topic, deliveries, kind)
+        found = await asyncio.to_thread(self.archive.shelf.map, self.archive.has, [fact for _, fact in parsed])
+        for (delivery, fact), is_held in zip(parsed, found, strict=True):
+            if is_held:
                 facts.append(fact)
             else:
                 await self.dead_letter(topic, delivery, "The archive does not hold what this message refers to.")
@@ -72,12 +86,12 @@ class Backend:
         return parsed
 
 
-def named_in(message: bytes) -> list[Who]:
+def named_in(message: bytes) -> Who | None:
     """The participant that a message names, even if it is not valid."""
     found = [re.search(rb'"%s"\s*:\s*("(?:[^"\\]|\\.)*")' % field, message) for field in (b"study", b"participant")]
     with suppress(ValueError):
-        return [Who(*(canonical_name(json.loads(match[1])) for match in found if match))] if all(found) else []
-    return []
+        return Who(*(canonical_name(json.loads(match[1])) for match in found if match)) if all(found) else None
+    return None
 
 
 @asynccontextmanager
@@ -86,7 +100,10 @@ async def open_backend(settings: Settings, *, to_rebuild: bool = False) -> Async
     log: Log = StreamsLog(redis, settings.topic_prefix)
     if settings.kafka:
         log = KafkaLog(
-            KafkaAccess.parse(settings.kafka.get_secret_value()), settings.topic_prefix, partitions=settings.partitions
+            KafkaAccess.parse(settings.kafka.get_secret_value()),
+            settings.topic_prefix,
+            partitions=settings.partitions,
+            poll_interval_s=settings.poll_interval_s,
         )
     try:
         # Where Redis has data, a missing archive is away and not new, and must not be made afresh.

@@ -46,6 +46,9 @@ PROGRESS = Reading(
     "voicetrend_last_progress_timestamp_seconds", "When a role last finished a batch, or had none.", ("role",)
 )
 BACKLOG = Reading("voicetrend_backlog_participants", "Participants waiting to be scored again.")
+PARKED = Reading(
+    "voicetrend_study_parked", "1 while sessions wait for a model that cannot load, or for GPU memory.", ("study",)
+)
 WAITING_LETTERS = Reading("voicetrend_dead_letters_waiting", "Dead letters not yet replayed or dropped.")
 PAGING = Reading(
     "voicetrend_alert_open",

@@ -48,7 +48,7 @@ def _erase_files(archive: Archive, who: Who) -> None:
     archive.erase(*who, caches=[user_training_cache()])
     for letter in archive.dead_letters():
         message = archive.dead_message(letter)
-        if who in named_in(message) or is_record_of(who.participant, message):
+        if who == named_in(message) or is_record_of(who.participant, message):
             archive.remove_dead_letter(letter)
 
 
@@ -75,7 +75,7 @@ async def _rewrite_append_only_file(redis: Any) -> bool:
 
 
 async def expire_audio(backend: Backend) -> bool:
-    for study in backend.archive.studies():
+    for study in await asyncio.to_thread(backend.archive.studies):
         if days := study.settings.keep_audio_days:
             await asyncio.to_thread(_expire, backend.archive, study.name, backend.now() - timedelta(days=days))
     return False
@@ -88,5 +88,4 @@ def _expire(archive: Archive, study: str, before: datetime) -> None:
         hashes: dict[bool, set[str]] = {True: set(), False: set()}
         for each in facts.submissions:
             hashes[each.accepted_at < before and each.session in scored] |= {r.audio_sha256 for r in each.recordings}
-        for sha256 in hashes[True] - hashes[False]:
-            archive.remove_audio(study, facts.participant, sha256)
+        archive.remove_audio(study, facts.participant, hashes[True] - hashes[False])

@@ -5,6 +5,7 @@ import importlib
 import logging
 import os
 import signal
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack
 from typing import Literal, NoReturn
 
@@ -20,6 +21,8 @@ RoleName = Literal["api", "intake", "scorer", "tracker"]
 # Imported by name, so that only the scorer loads torch.
 _MODULES = {"api": "api.app", "intake": "intake.messages", "scorer": "scorer.worker", "tracker": "tracker.worker"}
 _STOP_DEADLINE_S = 7
+# They mostly wait on the archive, so their number has nothing to do with the cores.
+_WAITING_THREADS = 32
 logger = logging.getLogger(__name__)
 
 
@@ -28,6 +31,7 @@ def serve(role: RoleName, settings: Settings) -> NoReturn:
     if settings.metrics_port and role != "api":
         start_http_server(settings.metrics_port, settings.host, metrics.process_registry())
     loop = asyncio.new_event_loop()
+    loop.set_default_executor(ThreadPoolExecutor(_WAITING_THREADS))
     status = loop.run_until_complete(_serve(role, settings))
     # Work in hand is not waited for. The log delivers it again.
     os._exit(status)

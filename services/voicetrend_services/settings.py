@@ -39,11 +39,11 @@ class Compute(Variables):
 
 
 class Storage(Variables):
-    archive: Path | None = None
+    archive: str | None = None
 
 
 class Settings(Compute):
-    archive: Path
+    archive: str
     redis_url: SecretStr
     kafka: SecretStr | None = None
     radar_kafka: SecretStr | None = None
@@ -51,6 +51,7 @@ class Settings(Compute):
     radar_studies: dict[str, Name] = Field(default_factory=dict)
     topic_prefix: Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]+$")] = "voicetrend"
     partitions: Annotated[int, Field(ge=1)] = 6
+    poll_interval_s: Annotated[int, Field(ge=10)] = 86_400
     max_waiting: Annotated[int, Field(ge=1)] = 50_000
     audio_uri_prefix: str | None = None
     host: str = "127.0.0.1"
@@ -90,7 +91,7 @@ def user_training_cache() -> Path:
 
 def find_archive(data: Path | None) -> Archive:
     """For work that needs nothing else, and so can also be done while the system is stopped."""
-    folder = (None if data else Storage.read().archive) or (data or DEFAULT_DATA) / "archive"
-    if not folder.is_dir():
-        raise InputError(f"There is no archive at {folder}. Start `voicetrend up`, or pass its --data.")
-    return Archive(folder)
+    place = (None if data else Storage.read().archive) or str((data or DEFAULT_DATA) / "archive")
+    if "://" not in place and not Path(place).is_dir():
+        raise InputError(f"There is no archive at {place}. Start `voicetrend up`, or pass its --data.")
+    return Archive(place)

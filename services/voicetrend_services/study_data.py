@@ -1,6 +1,7 @@
 """A study's own archived data, as training and the backtest read it."""
 
 from collections.abc import Iterator
+from pathlib import Path
 
 from voicetrend_services.stores.archive import Archive
 from voicetrend_services.tracker.cohorts import series_of
@@ -17,8 +18,10 @@ def everyone(archive: Archive, study: str) -> Iterator[Facts]:
         yield Facts.of(study, facts[0].participant, facts)
 
 
-def labelled_entries(archive: Archive, name: str, *, instrument: str | None, within_days: float | None) -> list[Entry]:
-    """Each session that has a questionnaire near it, as the rows of a manifest."""
+def labelled_entries(
+    archive: Archive, name: str, scratch: Path, *, instrument: str | None, within_days: float | None
+) -> list[Entry]:
+    """Each session that has a questionnaire near it, as the rows of a manifest. Its audio may be in `scratch`."""
     study = archive.study(name)
     days, people = within_days or study.settings.pairing_days, list(everyone(archive, name))
     used = sorted({each.instrument for facts in people for each in facts.questionnaires})
@@ -38,9 +41,9 @@ def labelled_entries(archive: Archive, name: str, *, instrument: str | None, wit
                 **submission.model_dump(include={"language", "device"}, exclude_none=True),
             }
             for recording in submission.recordings:
-                audio = archive.audio_path(name, facts.participant, recording.audio_sha256)
+                audio = archive.audio_file(name, facts.participant, recording.audio_sha256, scratch)
                 # A recording that was sent again says nothing about the later date.
-                if audio.exists() and (facts.participant, recording.audio_sha256) not in heard:
+                if audio and (facts.participant, recording.audio_sha256) not in heard:
                     heard.add((facts.participant, recording.audio_sha256))
                     entries.append(
                         Entry(

@@ -36,6 +36,10 @@ class Unavailable(Exception):
     """A dependency is busy or absent: wait and retry."""
 
 
+class DeviceFull(Unavailable):
+    """The GPU has no room for even one session."""
+
+
 def explain(error: ValidationError) -> str:
     return explain_faults(error.errors())
 

@@ -19,7 +19,7 @@ from voicetrend_models.training.calibration import fit_threshold
 from voicetrend_models.training.fitting import fit
 from voicetrend_models.training.sampling import Sampler
 from voicetrend_shared.bundle_files import Bundle
-from voicetrend_shared.errors import InputError
+from voicetrend_shared.errors import DeviceFull, InputError
 from voicetrend_shared.protocols.prompts import Prompt
 from voicetrend_shared.records.studies import Voting
 
@@ -54,6 +54,24 @@ def test_a_recording_scores_the_same_alone_and_in_any_batch(engine, quick):
     # Sums of floats are grouped differently in a batch.
     assert probabilities(engine, model, FILES) == pytest.approx(alone, abs=1e-4)
     assert probabilities(engine, model, FILES[::-1] * 2)[:4] == pytest.approx(alone[::-1], abs=1e-4)
+
+
+def test_a_batch_that_the_device_has_no_room_for_is_scored_in_parts(engine, bundle, monkeypatch):
+    model = loaded(Bundle.read(bundle))
+    whole, score = probabilities(engine, model, FILES), model.score
+
+    def within(room):
+        def limited(sessions):
+            if len(sessions) > room:
+                raise torch.OutOfMemoryError
+            return score(sessions)
+
+        monkeypatch.setattr(model, "score", limited)
+        return probabilities(engine, model, FILES)
+
+    assert within(1) == pytest.approx(whole, abs=1e-4)
+    with pytest.raises(DeviceFull, match="no room for one session"):
+        within(0)
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")

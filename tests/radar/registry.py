@@ -9,6 +9,20 @@ from threading import Thread
 import fastavro
 
 
+def _schema(name, /, **fields):
+    return {"type": "record", "name": name, "fields": [{"name": key, "type": kind} for key, kind in fields.items()]}
+
+
+def _value(**answer):
+    answers = {"type": "array", "items": _schema("Answer", **answer, value=["int", "string", "double"])}
+    return json.dumps(_schema("Value", time="double", name="string", answers=answers))
+
+
+# The fields that are read, in RADAR-base's types. Early versions gave a question no id.
+KEY = json.dumps(_schema("Key", projectId=["null", "string"], userId="string"))
+VALUE, EARLY_VALUE = _value(questionId=["null", "string"]), _value()
+
+
 @contextmanager
 def serving(schemas, *, down=False):
     """Serves each schema's text by its number, while the server's `down` is false."""

@@ -3,6 +3,7 @@ import itertools
 import pytest
 
 from tests.running import up
+from tests.s3 import local_s3
 from voicetrend_services.local.servers import local_kafka, local_redis
 
 _NUMBERS = itertools.count()
@@ -18,6 +19,19 @@ def redis_server(tmp_path_factory):
 def kafka_server(tmp_path_factory):
     with local_kafka(tmp_path_factory.mktemp("kafka"), port=0) as server:
         yield server
+
+
+@pytest.fixture(scope="session")
+def s3_server(tmp_path_factory):
+    with local_s3(tmp_path_factory.mktemp("s3")) as server:
+        yield server
+
+
+@pytest.fixture
+def s3(s3_server, monkeypatch):
+    for name, value in s3_server.variables.items():
+        monkeypatch.setenv(name, value)
+    return s3_server
 
 
 @pytest.fixture(scope="session")

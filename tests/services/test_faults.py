@@ -1,27 +1,54 @@
 """What goes wrong in a running system."""
 
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
 from tests.making import days_ago, spoken
 from tests.running import eventually, install_plugin, up, voicetrend
 
-DEADLY = """
-import os
+NEEDS_A_FILE = """
+from pathlib import Path
 
 def load(device):
-    return lambda waveforms: [0.9 if len(each) < 20 * 16_000 else os._exit(9) for each in waveforms]
+    if not Path(__file__).with_name("weights").exists():
+        from voicetrend_shared.errors import InputError
+        raise InputError("The weights are away.")
+    return lambda waveforms: [0.9] * len(waveforms)
 """
 
 
-def test_a_session_that_kills_its_worker_every_time_is_refused_and_its_neighbours_are_scored(tmp_path):
-    env = install_plugin(tmp_path, DEADLY)
-    voicetrend("model", "wrap", "mine", "--out", tmp_path / "model", env=env)
-    with up(tmp_path / "data", "--model", tmp_path / "model", env=env) as system:
-        for n in range(5):
-            system.put_session("s", "p", n, days_ago(n + 1), free=spoken(3, n, sentences=12 if n == 1 else 4))
+@pytest.mark.skipif(sys.platform != "linux", reason="fills a tmpfs in a mount namespace")
+@pytest.mark.timeout(900)
+def test_the_short_fault_run_loses_and_doubles_nothing():
+    command = [sys.executable, "-m", "benchmarks.faults", "--short"]
 
-        summary = system.settled("s", "p", sessions=5)
+    table = subprocess.check_output(command, cwd=Path(__file__).parents[2], text=True)
 
-        assert (summary["sessions"], summary["severity"]["votes"]["high"]) == (4, 4)
-        assert system.get("s", "participants/p/sessions/1")["reason"] == "unscorable"
+    assert table.count("| 201 | 201 | 201 | 0 | 20 of 20 |") == 2
+
+
+def test_a_model_that_cannot_load_holds_up_only_itself_and_then_catches_up(tmp_path):
+    env, model = install_plugin(tmp_path, NEEDS_A_FILE), tmp_path / "model"
+    (tmp_path / "weights").touch()
+    voicetrend("model", "wrap", "mine", "--out", model, env=env)
+    (tmp_path / "weights").unlink()
+    with up(tmp_path / "data", env=env) as system:
+        for study, role in (("active", "promote"), ("shadowed", "shadow")):
+            system.run("study", "set", study)
+            system.run("model", role, model, "--study", study)
+        for study in ("active", "shadowed", "other"):
+            system.put_session(study, "p", "s", days_ago(1), free=spoken())
+
+        assert [system.settled(study, "p", sessions=1)["sessions"] for study in ("shadowed", "other")] == [1, 1]
+        eventually(lambda: system.metric("voicetrend_study_parked") == 2)
+        assert system.get("active", "participants/p")["pending"] == 1
+        assert "In active: The weights are away." in voicetrend("doctor", "--data", system.data, status=1).stdout
+
+        (tmp_path / "weights").touch()
+        assert system.settled("active", "p", sessions=1)["trend"] == [pytest.approx(0.9)]
 
 
 def test_without_its_archive_or_under_overload_intake_says_to_retry_and_then_recovers(tmp_path):

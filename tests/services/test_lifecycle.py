@@ -20,11 +20,6 @@ def still_running(processes):
     return [each for each in alive if each.status() != psutil.STATUS_ZOMBIE]
 
 
-def child(system, word):
-    children = psutil.Process(system.process.pid).children()
-    return next(each for each in children if word in " ".join(each.as_dict(["cmdline"])["cmdline"] or ()))
-
-
 def fill(system, sessions=3):
     system.run("study", "set", "s", "--simulated")
     for n in range(sessions):
@@ -41,10 +36,10 @@ def test_ctrl_c_stops_every_child_and_a_second_start_finds_all_the_data(tmp_path
         listening = {c.laddr.ip for each in children for c in each.net_connections() if c.status == "LISTEN"}
         assert {address.removeprefix("::ffff:") for address in listening} == {"127.0.0.1"}
         assert "already running" in voicetrend("up", "--data", data, status=2).stderr
-        child(system, "scorer").suspend()
+        system.child("scorer").suspend()
         system.put_session("s", "q", "waiting", days_ago(1), free=spoken())
         assert system.get("s", "participants/q/sessions/waiting")["status"] == "pending"
-        child(system, "scorer").kill()
+        system.child("scorer").kill()
     assert (system.process.returncode, still_running(children)) == (0, [])
 
     with up(data, *log) as system:
@@ -67,21 +62,6 @@ def test_an_empty_redis_is_rebuilt_from_the_archive(tmp_path, bundle):
     with up(tmp_path) as system:
         assert system.get("s", "participants/p/timeline") == before
         assert system.metric("voicetrend_recordings_total") == 0
-
-
-@pytest.mark.parametrize("log", ["streams", "kafka"])
-def test_killing_each_process_mid_stream_loses_and_doubles_nothing(request, tmp_path, bundle, log):
-    arguments = ("--kafka", request.getfixturevalue("kafka_server").address) if log == "kafka" else ()
-    with up(tmp_path, "--model", bundle, *arguments) as system:
-        fill(system, 0)
-        for number, victim in enumerate(("scorer", "tracker", "redis-server")):
-            for n in range(12):
-                assert system.put_session("s", f"p{n % 3}", f"{number}-{n}", days_ago(1), free=spoken(5, n)).is_success
-            child(system, victim).kill()
-        eventually(lambda: system.http.get("/readyz").is_success)
-
-        assert [system.settled("s", f"p{n}", sessions=12)["sessions"] for n in range(3)] == [12] * 3
-        assert system.metric("voicetrend_sessions", study="s") == 36
 
 
 def test_the_demo_tells_each_simulated_story(tmp_path):

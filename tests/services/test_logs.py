@@ -5,6 +5,7 @@ import asyncio
 import pytest
 
 from voicetrend_services.logs.access import KafkaAccess
+from voicetrend_services.logs.base import patiently
 from voicetrend_services.logs.kafka import KafkaLog
 from voicetrend_services.logs.streams import StreamsLog
 from voicetrend_services.stores.state import connect
@@ -31,7 +32,7 @@ def consuming(log, handle):
 
 async def drain(log, *tasks):
     async with asyncio.timeout(60):
-        while await log.lag("sessions"):
+        while await patiently(lambda: log.lag("sessions")):
             assert not any(task.done() for task in tasks)
             await asyncio.sleep(0.1)
     for task in tasks:
@@ -102,3 +103,15 @@ async def test_a_consumer_that_joins_mid_batch_loses_nothing(log):
     await drain(log, first, consuming(log, collecting(quick)))
 
     assert set(slow + quick) == VALUES
+
+
+async def test_after_a_batch_that_outlasts_the_poll_interval_a_kafka_consumer_goes_on(kafka_server, unique, caplog):
+    log = KafkaLog(KafkaAccess(kafka_server.address), unique, partitions=3, poll_interval_s=4)
+    await log.create_topics()
+    await log.publish("sessions", MESSAGES)
+
+    await drain(log, consuming(log, collecting(seen := [], seconds=8)))
+
+    await log.close()
+    assert set(seen) == VALUES
+    assert "outlasted the poll interval" in caplog.text

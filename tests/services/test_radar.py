@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.making import speech
+from tests.making import REAL_DATA, speech
 from tests.radar.records import data_uri, phq8, record, write_export
-from tests.radar.registry import serving
+from tests.radar.registry import EARLY_VALUE, KEY, VALUE, serving
 from tests.running import eventually, up
 from voicetrend_models.audio.encoding import encode
 from voicetrend_services.local.children import free_port
@@ -22,9 +22,11 @@ TOPICS = ["questionnaire_audio", "questionnaire_response", "questionnaire_phq8"]
 
 
 @pytest.fixture
-def registry(real_data):
-    """Serves the published schemas, once `down` is false."""
-    schemas = {n: (real_data / "radar" / "schemas" / name).read_text() for n, name in SCHEMA_FILES.items()}
+def registry():
+    """Serves once `down` is false: the published schemas where they are at hand, and else the parts that are read."""
+    schemas = {1: KEY, 2: VALUE, 3: EARLY_VALUE}
+    if (published := REAL_DATA / "radar" / "schemas").is_dir():
+        schemas = {n: (published / name).read_text() for n, name in SCHEMA_FILES.items()}
     with serving(schemas, down=True) as server:
         yield server
 
@@ -72,9 +74,7 @@ def broker(tmp_path, program):
         yield f"sasl+ssl://radar:p%40ss%2Fword@127.0.0.1:{port}?ca={certificate}", produce
 
 
-def test_radar_records_end_as_voted_severities_and_their_export_adds_nothing(
-    tmp_path, broker, registry, bundle, real_data
-):
+def test_radar_records_end_as_voted_severities_and_their_export_adds_nothing(tmp_path, broker, registry, bundle):
     framed = registry.framed
 
     def message(topic, each, schema=2):

@@ -1,7 +1,6 @@
 """Damaged RADAR-base records: which are kept as dead letters, and which an erasure removes."""
 
 import asyncio
-import json
 from contextlib import suppress
 from dataclasses import replace
 
@@ -10,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.radar.records import phq8, record
-from tests.radar.registry import serving
+from tests.radar.registry import KEY, VALUE, serving
 from tests.running import with_backend
 from voicetrend_services.intake.radar import RadarMessage, Registry, accept_record, as_message
 from voicetrend_services.logs.base import Delivery
@@ -18,20 +17,12 @@ from voicetrend_services.stores.archive import Archive
 from voicetrend_shared.errors import Gone, InputError
 from voicetrend_shared.sources.radar import read_record
 
-
-def schema(name, /, **fields):
-    return {"type": "record", "name": name, "fields": [{"name": key, "type": kind} for key, kind in fields.items()]}
-
-
-ANSWER = schema("Answer", questionId=["null", "string"], value=["int", "string", "double"])
-KEY = schema("Key", projectId=["null", "string"], userId="string")
-VALUE = schema("Value", time="double", name="string", answers={"type": "array", "items": ANSWER})
 ANSWERED = record(1_700_000_000.0, phq8([1] * 8), name="PHQ8")
 
 
 @pytest.fixture(scope="module")
 def registry():
-    with serving({1: json.dumps(KEY), 2: json.dumps(VALUE)}) as server:
+    with serving({1: KEY, 2: VALUE}) as server:
         server.client = Registry(server.url)
         yield server
 

@@ -34,15 +34,13 @@ class Tape:
 
     @classmethod
     def of(cls, recordings: Sequence[Decoded], device: torch.device) -> Self:
-        """Reads and closes each recording's `pcm`."""
         lengths = [recording.decoding.samples for recording in recordings]
         *starts, end = accumulate((-(-length // GRID) * GRID + GRID for length in lengths), initial=GRID)
         samples = np.zeros(end, np.float32)
         gains = []
         for recording, start, length in zip(recordings, starts, lengths, strict=True):
-            with recording.pcm as pcm:
-                pcm.seek(0)
-                pcm.readinto(samples[start : start + length].data.cast("B"))  # type: ignore[attr-defined]
+            recording.pcm.seek(0)
+            recording.pcm.readinto(samples[start : start + length].data.cast("B"))  # type: ignore[attr-defined]
             gains.append(_level(samples[start : start + length]))
         return cls(torch.from_numpy(samples).to(device), starts, lengths, gains)
 

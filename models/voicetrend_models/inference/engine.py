@@ -5,6 +5,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from contextlib import ExitStack, suppress
 from functools import partial
 from itertools import islice
 from types import TracebackType
@@ -17,7 +18,7 @@ from voicetrend_models.audio.decoding import Decoding
 from voicetrend_models.speech.analysis import Analysis, Clip, analyse, refusal
 from voicetrend_models.speech.checks import check_decoding
 from voicetrend_models.speech.contours import ContourTracer
-from voicetrend_shared.errors import InputError
+from voicetrend_shared.errors import DeviceFull, InputError
 from voicetrend_shared.limits import MAX_DECODED_S, MAX_SESSION_BYTES
 from voicetrend_shared.records.findings import Reason
 from voicetrend_shared.records.results import Assessment
@@ -27,6 +28,7 @@ In = TypeVar("In")
 Out = TypeVar("Out")
 # A session's recordings: each is refused already, or waits for its batch.
 _Waiting = list[Assessment | tuple[Clip, Decoded]]
+_Finish = Callable[[list[list[Analysis]]], list[Out]]
 
 _MAX_LANES = 4
 _BATCH_S = {"cpu": 160.0, "cuda": 3600.0}
@@ -82,7 +84,7 @@ class Engine:
     def map(
         self,
         sessions: Iterable[Sequence[Clip]],
-        finish: Callable[[list[list[Analysis]]], list[Out]],
+        finish: _Finish[Out],
         *,
         recognition: Recognition | None = None,
     ) -> Iterator[Out]:
@@ -129,27 +131,36 @@ class Engine:
         if batch:
             yield batch
 
+    def _compute(self, batch: list[_Waiting], finish: _Finish[Out], recognition: Recognition | None) -> list[Out]:
+        with ExitStack() as stack:
+            for _, decoded in _recordings(batch):
+                stack.enter_context(decoded.pcm)
+            return self._in_parts(batch, finish, recognition)
+
+    def _in_parts(self, batch: list[_Waiting], finish: _Finish[Out], recognition: Recognition | None) -> list[Out]:
+        """Halve the batch for as long as the device has no room for it."""
+        # The second try is outside this block, whose traceback would keep the first one's tensors alive.
+        with suppress(torch.OutOfMemoryError):
+            return self._whole(batch, finish, recognition)
+        if len(batch) == 1:
+            raise DeviceFull("The GPU has no room for one session. Free its memory, or set VOICETREND_DEVICE=cpu.")
+        halves = batch[: len(batch) // 2], batch[len(batch) // 2 :]
+        return [outcome for half in halves for outcome in self._in_parts(half, finish, recognition)]
+
     @torch.inference_mode()
-    def _compute(
-        self,
-        batch: list[_Waiting],
-        finish: Callable[[list[list[Analysis]]], list[Out]],
-        recognition: Recognition | None,
-    ) -> list[Out]:
-        started = time.perf_counter()
-        recordings = [each for session in batch for each in session if isinstance(each, tuple)]
-        try:
-            analyses = iter(analyse(recordings, self._tracer, self.device, recognition) if recordings else [])
-            analysed = time.perf_counter()
-            outcomes = finish(
-                [[next(analyses) if isinstance(each, tuple) else (each, None) for each in s] for s in batch]
-            )
-        except torch.OutOfMemoryError as error:
-            raise RuntimeError(f"The GPU is out of memory. Set VOICETREND_BATCH_S below {self._batch_s:g}.") from error
+    def _whole(self, batch: list[_Waiting], finish: _Finish[Out], recognition: Recognition | None) -> list[Out]:
+        started, recordings = time.perf_counter(), _recordings(batch)
+        analyses = iter(analyse(recordings, self._tracer, self.device, recognition) if recordings else [])
+        analysed = time.perf_counter()
+        outcomes = finish([[next(analyses) if isinstance(each, tuple) else (each, None) for each in s] for s in batch])
         self._on_batch(len(recordings))
         self._observe("measure", analysed - started)
         self._observe("model", time.perf_counter() - analysed)
         return outcomes
+
+
+def _recordings(batch: list[_Waiting]) -> list[tuple[Clip, Decoded]]:
+    return [each for session in batch for each in session if isinstance(each, tuple)]
 
 
 def _ahead(pool: Executor, work: Callable[[In], Out], items: Iterable[In], *, depth: int) -> Iterator[Out]:

@@ -1,5 +1,6 @@
 """Who may call what."""
 
+from asyncio import to_thread
 from collections.abc import Awaitable, Callable
 from typing import Annotated
 from urllib.parse import urlsplit
@@ -10,8 +11,10 @@ from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from voicetrend_services.backend import Backend
 from voicetrend_services.stores.state import Who
 from voicetrend_services.stores.tokens import Grant, Role
-from voicetrend_shared.errors import InputError
+from voicetrend_shared.errors import InputError, NotFound
 from voicetrend_shared.records.base import canonical_name, digest
+from voicetrend_shared.records.facts import Facts
+from voicetrend_shared.records.sessions import Submission
 from voicetrend_shared.timeline.context import Context
 
 COOKIE = "voicetrend"
@@ -30,6 +33,14 @@ def checked_name(text: str, what: str) -> str:
         return canonical_name(text)
     except ValueError as error:
         raise InputError(f"The {what}'s id {error}.") from error
+
+
+def session_named(facts: Facts, text: str) -> Submission:
+    name = checked_name(text, "session")
+    for submission in facts.submissions:
+        if submission.session == name:
+            return submission
+    raise NotFound(f"This participant has no session {name!r}.")
 
 
 Backed = Annotated[Backend, Depends(_backend)]
@@ -90,7 +101,7 @@ async def _audit(backend: Backend, grant: Grant, request: Request, named: dict[s
     action = request.scope["endpoint"].__name__
     seen = f"vt:audited:{digest(grant.id, request.url.path)}"
     if not request.headers.get("x-refresh") or await backend.state.redis.set(seen, 1, nx=True, ex=_REFRESH_NOTED_S):
-        backend.archive.audit(action, by=grant.name, token=grant.id, at=backend.now(), **named)
+        await to_thread(backend.archive.audit, action, by=grant.name, token=grant.id, at=backend.now(), **named)
 
 
 Uploads = Annotated[Grant, Depends(_allowing("uploader", "participant", "coordinator"))]
@@ -100,14 +111,13 @@ Coordinates = Annotated[Grant, Depends(_allowing("coordinator"))]
 
 
 async def _who(study: str, participant: str, backend: Backed) -> Who:
-    backend.archive.check_not_erased(
-        *(who := Who(checked_name(study, "study"), checked_name(participant, "participant")))
-    )
+    who = Who(checked_name(study, "study"), checked_name(participant, "participant"))
+    await to_thread(backend.archive.check_not_erased, *who)
     return who
 
 
 async def _context(study: str, backend: Backed) -> Context:
-    return backend.archive.context(checked_name(study, "study"))
+    return await backend.context(checked_name(study, "study"))
 
 
 # A route takes its grant before these, so that nobody learns what exists without a token.

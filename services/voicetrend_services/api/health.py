@@ -1,5 +1,6 @@
 """Liveness, readiness and metrics. These need no token, and say nothing about any one participant."""
 
+from asyncio import to_thread
 from collections import defaultdict
 from collections.abc import Iterable
 from typing import get_args
@@ -12,6 +13,7 @@ from prometheus_client.registry import Collector
 from voicetrend_services import metrics, workers
 from voicetrend_services.api.access import Backed
 from voicetrend_services.backend import Backend
+from voicetrend_services.stores.parking import parked_for
 from voicetrend_services.stores.state import BACKLOG
 from voicetrend_shared.errors import Unavailable
 from voicetrend_shared.timeline.severity import State
@@ -40,7 +42,7 @@ async def healthz() -> dict[str, str]:
 @router.get("/readyz")
 async def readyz(backend: Backed) -> dict[str, str]:
     """503 unless the archive and Redis answer and every role has a worker that is getting on."""
-    backend.archive.deployment()
+    await to_thread(backend.archive.deployment)
     if missing := await workers.missing(backend):
         raise Unavailable(f"No {' or '.join(missing)} is running.")
     if stalled := await workers.stalled(backend):
@@ -52,7 +54,7 @@ async def readyz(backend: Backed) -> dict[str, str]:
 async def get_metrics(backend: Backed) -> Response:
     readings = _Readings()
     await _pipeline(backend, readings)
-    for study in backend.archive.studies():
+    for study in await to_thread(backend.archive.studies):
         await _study(backend, study.name, readings)
     return Response(
         generate_latest(metrics.process_registry()) + generate_latest(readings), media_type=CONTENT_TYPE_LATEST
@@ -64,7 +66,7 @@ async def _pipeline(backend: Backend, readings: _Readings) -> None:
         readings.values[metrics.WORKERS][(role,)] = await workers.alive(backend, role)
         readings.values[metrics.PROGRESS][(role,)] = await workers.last_progress(backend, role)
     readings.values[metrics.BACKLOG][()] = await backend.state.redis.scard(BACKLOG)
-    readings.values[metrics.WAITING_LETTERS][()] = backend.archive.dead_letter_count()
+    readings.values[metrics.WAITING_LETTERS][()] = await to_thread(backend.archive.dead_letter_count)
     for role, lag in (await workers.lags(backend)).items():
         readings.values[metrics.LAG][workers.TOPICS[role], role] = lag
 
@@ -76,5 +78,6 @@ async def _study(backend: Backend, study: str, readings: _Readings) -> None:
             readings.values[metrics.COUNTED[name]][study, *labels] = value
         elif name == "drift_count" and value >= _MIN_FOR_DRIFT:
             readings.values[metrics.DRIFT][study, *labels] = counters.get(("drift_sum", *labels), 0) / value
+    readings.values[metrics.PARKED][(study,)] = bool(await parked_for(backend.state, study))
     for kind, opened in await backend.state.paging(study):
         readings.values[metrics.PAGING][study, kind, opened] = 1

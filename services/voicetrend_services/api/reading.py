@@ -1,11 +1,24 @@
 """Participants, their timelines and their alerts."""
 
+from asyncio import to_thread
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, HTTPException, Query, Request
 from fastapi.responses import FileResponse
+from starlette.background import BackgroundTask
 
-from voicetrend_services.api.access import Administers, Backed, Coordinates, InStudy, Person, Reads, checked_name
+from voicetrend_services.api.access import (
+    Administers,
+    Backed,
+    Coordinates,
+    InStudy,
+    Person,
+    Reads,
+    checked_name,
+    session_named,
+)
 from voicetrend_services.api.uploads import describes, json_body
 from voicetrend_services.retention import Erased, erase
 from voicetrend_services.stores.state import Who, alert_cursor
@@ -39,7 +52,7 @@ class Remark(Record):
 
 @router.get("")
 async def get_studies(grant: Reads, backend: Backed) -> list[Study]:
-    return [study for study in backend.archive.studies() if grant.study in (None, study.name)]
+    return [study for study in await to_thread(backend.archive.studies) if grant.study in (None, study.name)]
 
 
 @router.get("/{study}/participants")
@@ -81,11 +94,9 @@ async def get_timeline(
 async def get_session(
     _: Reads, context: InStudy, who: Person, id: str, backend: Backed
 ) -> ScoredSession | PendingSession:
-    name = checked_name(id, "session")
-    for session in (await refresh(backend, context, who)).timeline().sessions:
-        if session.session == name:
-            return session
-    raise NotFound(f"This participant has no session {name!r}.")
+    derived = await refresh(backend, context, who)
+    name = session_named(derived.facts, id).session
+    return next(session for session in derived.timeline().sessions if session.session == name)
 
 
 @router.get(_PERSON + "/sessions/{id}/audio/{task}", response_class=FileResponse)
@@ -93,12 +104,13 @@ async def listen(grant: Reads, who: Person, id: str, task: str, backend: Backed)
     """The recording as it was sent. It needs a token made with `--listen`, and goes in the audit log."""
     if not grant.listen:
         raise HTTPException(403, "Listening needs a token that was created with --listen.")
-    wanted = (checked_name(id, "session"), checked_name(task, "task"))
-    for submission in (await backend.state.facts(who)).submissions:
-        for recording in submission.recordings:
-            path = backend.archive.audio_path(*who, recording.audio_sha256)
-            if (submission.session, recording.task) == wanted and path.exists():
-                return FileResponse(path, media_type="application/octet-stream")
+    submission = session_named(await backend.state.facts(who), id)
+    for recording in submission.recordings:
+        if recording.task == checked_name(task, "task"):
+            scratch = TemporaryDirectory(prefix="voicetrend-")
+            if path := await to_thread(backend.archive.audio_file, *who, recording.audio_sha256, Path(scratch.name)):
+                removal = BackgroundTask(scratch.cleanup)
+                return FileResponse(path, media_type="application/octet-stream", background=removal)
     raise NotFound("There is no such recording.")
 
 

@@ -1,12 +1,12 @@
 """What a participant's token may read: what to record, and whether it was usable. Never a score."""
 
+from asyncio import to_thread
 from datetime import datetime, timedelta
 
 from fastapi import APIRouter, HTTPException
 
-from voicetrend_services.api.access import Backed, InStudy, Person, Uploads, checked_name
+from voicetrend_services.api.access import Backed, InStudy, Person, Uploads, session_named
 from voicetrend_services.stores.state import Who
-from voicetrend_shared.errors import NotFound
 from voicetrend_shared.protocols.visit import Script, script
 from voicetrend_shared.records.base import Record
 
@@ -31,8 +31,8 @@ class Check(Record):
 async def get_visit(grant: Uploads, backend: Backed) -> Visit:
     if not grant.study or not grant.participant:
         raise HTTPException(403, "The recorder needs a participant's own link.")
-    backend.archive.check_not_erased(grant.study, grant.participant)
-    settings, now = backend.archive.study(grant.study).settings, backend.now()
+    await to_thread(backend.archive.check_not_erased, grant.study, grant.participant)
+    settings, now = (await to_thread(backend.archive.study, grant.study)).settings, backend.now()
     facts = await backend.state.facts_if_any(Who(grant.study, grant.participant))
     language = next((event.language for event in reversed(facts.events) if event.language), None)
     first = facts.submissions[0].recorded_at if facts.submissions else now
@@ -47,9 +47,7 @@ async def get_visit(grant: Uploads, backend: Backed) -> Visit:
 
 @router.get("/v1/studies/{study}/participants/{participant}/sessions/{id}/check")
 async def check_session(_: Uploads, context: InStudy, who: Person, id: str, backend: Backed) -> Check:
-    facts, name = await backend.state.facts(who), checked_name(id, "session")
-    if all(submission.session != name for submission in facts.submissions):
-        raise NotFound(f"This participant has no session {name!r}.")
+    name = session_named(facts := await backend.state.facts(who), id).session
     results = [result for result in facts.results.get(context.scoring.id, ()) if result.session == name]
     refused = {each.task: each.advice[0] for result in results for each in result.recordings if each.reason}
     return Check(pending=not results, refused=refused)

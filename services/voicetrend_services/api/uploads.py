@@ -1,5 +1,6 @@
 """The HTTP door. No body is read before its token is checked."""
 
+from asyncio import to_thread
 from collections.abc import AsyncGenerator
 from typing import Any, TypeVar
 
@@ -68,12 +69,12 @@ async def json_body(request: Request, kind: type[Body]) -> Body:
     return kind.model_validate_json(await small_body(request) or b"{}")
 
 
-def _enter(backend: Backend, grant: Grant, study: str) -> None:
+async def _check_study(backend: Backend, grant: Grant, study: str) -> None:
     """An admin's first upload creates the study. For anyone else it must be there."""
     if grant.role == "admin":
-        backend.archive.create_study(Study(name=study))
+        await to_thread(backend.archive.create_study, Study(name=study))
     else:
-        backend.archive.study(study)
+        await to_thread(backend.archive.study, study)
 
 
 async def _form(request: Request) -> tuple[dict[str, str], list[Upload]]:
@@ -105,14 +106,14 @@ async def put_session(grant: Uploads, who: Person, id: str, backend: Backed, req
         raise Unavailable("Too many sessions are waiting to be scored.")
     fields, uploads = await _form(request)
     session = Session.model_validate({**who._asdict(), "session": id, **fields})
-    _enter(backend, grant, who.study)
+    await _check_study(backend, grant, who.study)
     return Accepted(id=session.session, new=await accept(backend, session, uploads))
 
 
 @router.put("/questionnaires/{id}", status_code=202, openapi_extra=describes(Answered))
 async def put_questionnaire(grant: Uploads, who: Person, id: str, backend: Backed, request: Request) -> Accepted:
     questionnaire = Questionnaire(**who._asdict(), id=id, **dict(await json_body(request, Answered)))
-    _enter(backend, grant, who.study)
+    await _check_study(backend, grant, who.study)
     return Accepted(id=questionnaire.id, new=await accept(backend, questionnaire))
 
 
@@ -120,5 +121,5 @@ async def put_questionnaire(grant: Uploads, who: Person, id: str, backend: Backe
 async def put_event(grant: Coordinates, who: Person, id: str, backend: Backed, request: Request) -> Accepted:
     """A relapse date from an interview, a language, or a change to active, paused or finished."""
     event = Event(**who._asdict(), id=id, **dict(await json_body(request, Occurrence)))
-    _enter(backend, grant, who.study)
+    await _check_study(backend, grant, who.study)
     return Accepted(id=event.id, new=await accept(backend, event))

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
 import click
@@ -68,6 +69,11 @@ def job_options(command: Command) -> Command:
     return command
 
 
+def _scratch() -> Path:
+    """A private folder that goes when the command ends."""
+    return Path(click.get_current_context().with_resource(TemporaryDirectory(prefix="voicetrend-")))
+
+
 @dataclass(frozen=True)
 class Job:
     manifest: Path | None
@@ -119,7 +125,11 @@ class Job:
         elif self.study:
             name = f"the study {self.study}"
             entries = labelled_entries(
-                find_archive(self.data), self.study, instrument=self.instrument, within_days=self.within_days
+                find_archive(self.data),
+                self.study,
+                _scratch(),
+                instrument=self.instrument,
+                within_days=self.within_days,
             )
         else:
             raise InputError("Give a MANIFEST, or --study.")
@@ -140,7 +150,7 @@ class Job:
         from voicetrend_services.settings import Compute
 
         folder = self.cache or (user_training_cache() if self.manifest else find_archive(self.data).training_cache)
-        return FeatureCache(folder, device=choose_device(Compute.read().device), track=track)
+        return FeatureCache(folder or _scratch(), device=choose_device(Compute.read().device), track=track)
 
     def datasets(self, specs: Sequence[str], track: Track) -> "list[Dataset]":
         """Whatever is wrong with any of the recipes is said before work starts on the first."""

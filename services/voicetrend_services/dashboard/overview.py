@@ -1,5 +1,6 @@
 """The figures on a study's own page."""
 
+from asyncio import to_thread
 from collections import Counter
 from typing import Any
 
@@ -21,7 +22,7 @@ async def overview(backend: Backend, context: Context) -> dict[str, Any]:
         "models": models,
         "alive": {role: await workers.alive(backend, role) for role in workers.roles(backend)},
         "lags": await workers.lags(backend),
-        "dead_letters": backend.archive.dead_letter_count(),
+        "dead_letters": await to_thread(backend.archive.dead_letter_count),
     }
 
 

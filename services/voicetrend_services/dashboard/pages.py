@@ -1,5 +1,6 @@
 """The dashboard's routes. Pages are rendered here, and a small script keeps them up to date."""
 
+from asyncio import to_thread
 from datetime import timedelta
 from importlib.metadata import distribution
 from pathlib import Path
@@ -92,7 +93,7 @@ async def front(request: Request, backend: Backed) -> Response:
     grant = await backend.tokens.signed_in(request.cookies.get(COOKIE, ""), backend.now())
     if grant is None:
         return _page(request, "sign_in")
-    studies = [study for study in backend.archive.studies() if grant.study in (None, study.name)]
+    studies = [study for study in await to_thread(backend.archive.studies) if grant.study in (None, study.name)]
     if len(studies) == 1:
         return RedirectResponse(_path(studies[0].name), 303)
     return _page(request, "studies", grant=grant, studies=studies)

@@ -28,7 +28,7 @@ async def accept(backend: Backend, fact: Session | Questionnaire | Event, upload
         stored, is_new = await asyncio.to_thread(archived, backend.archive, fact, uploads, backend.now())
         if is_new or not await backend.state.has(stored):
             if isinstance(stored, Submission):
-                await backend.log.publish("sessions", [(stored.key, stored.model_dump_json().encode())])
+                await backend.publish("sessions", [stored])
             await backend.state.add([stored])
     metrics.ACCEPTED.labels(stored.type).inc(is_new)
     return is_new

@@ -89,7 +89,7 @@ async def _accept(
     if isinstance(message, SentSession):
         uploads = await asyncio.to_thread(_uploads, message, backend.settings.audio_uri_prefix)
     # Whoever may write to the topic is trusted as an admin is.
-    backend.archive.create_study(Study(name=message.study))
+    await asyncio.to_thread(backend.archive.create_study, Study(name=message.study))
     await accept(backend, message, uploads)
 
 

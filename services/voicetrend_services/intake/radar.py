@@ -79,10 +79,10 @@ async def accept_record(backend: Backend, registry: Registry, message: RadarMess
     if project and studies and project not in studies:
         return
     if study := project and studies.get(project, project):
-        backend.archive.check_not_erased(study, participant)
+        await asyncio.to_thread(backend.archive.check_not_erased, study, participant)
     for found in read_record({"key": key, "value": await registry.decode(message.value)}, "", study):
         if isinstance(found, Arrival):
-            backend.archive.create_study(Study(name=found.fact.study))
+            await asyncio.to_thread(backend.archive.create_study, Study(name=found.fact.study))
             await accept(backend, found.fact, found.uploads)
 
 
@@ -102,7 +102,10 @@ def as_message(delivery: Delivery) -> Delivery:
 
 async def follow(backend: Backend, address: str, handle: Handler) -> None:
     """Consume every speech and PHQ-8 topic, starting again whenever a new one appears."""
-    cluster = KafkaLog(KafkaAccess.parse(address), backend.settings.topic_prefix, partitions=1)
+    settings = backend.settings
+    cluster = KafkaLog(
+        KafkaAccess.parse(address), settings.topic_prefix, partitions=1, poll_interval_s=settings.poll_interval_s
+    )
 
     async def topics() -> list[str]:
         return sorted(filter(TOPICS.fullmatch, await patiently(cluster.topic_names)))
@@ -119,6 +122,6 @@ async def follow(backend: Backend, address: str, handle: Handler) -> None:
             logger.warning("The RADAR-base cluster shows no speech or PHQ-8 topics yet.")
             await until_changed(names)
             continue
-        group = f"{backend.settings.topic_prefix}.radar"
+        group = f"{settings.topic_prefix}.radar"
         consuming = cluster.consume_named(names, group, as_intake, batch=_BATCH, on_ready=lambda: None)
         await workers.together(consuming, until_changed(names))

@@ -28,8 +28,7 @@ from voicetrend_shared.files import write_atomically
 from voicetrend_shared.progress import quietly
 
 TOKEN_FILE = "admin-token"
-# A child that dies sooner than this after each of several starts will not be mended by another.
-_HEALTHY_S, _MOST_QUICK_DEATHS = 30, 10
+_HEALTHY_S, _LONGEST_PAUSE_S = 30, 15
 logger = logging.getLogger(__name__)
 
 
@@ -50,19 +49,20 @@ class System:
 
     async def supervise(self) -> None:
         """Start again any child that dies, until cancelled."""
-        quick_deaths = dict.fromkeys(self.children, 0)
-        while True:
+        await workers.together(*map(_keep_running, self.children))
+
+
+async def _keep_running(child: Child) -> None:
+    """It never gives up: what stops a child from starting, such as a full disk, may be mended at any time."""
+    pause_s = 0.0
+    while True:
+        while child.process.poll() is None:
             await asyncio.sleep(0.25)
-            for child in self.children:
-                if child.process.poll() is None:
-                    continue
-                quick_deaths[child] = quick_deaths[child] + 1 if time.monotonic() - child.started < _HEALTHY_S else 0
-                if quick_deaths[child] >= _MOST_QUICK_DEATHS:
-                    child.check_running()
-                logger.warning(
-                    "The %s stopped with status %s. Starting it again.", child.name, child.process.returncode
-                )
-                child.start()
+        pause_s = min(1.5 * pause_s + 0.1, _LONGEST_PAUSE_S) if time.monotonic() - child.started < _HEALTHY_S else 0
+        logger.warning("The %s stopped with status %s. Starting it again.", child.name, child.process.returncode)
+        await asyncio.sleep(pause_s)
+        with suppress(OSError):
+            child.start()
 
 
 @contextmanager
@@ -86,7 +86,7 @@ def running(
             servers.append(stack.enter_context(local_kafka(data / "kafka")))
             kafka = servers[-1].address
         settings = Settings.read(
-            archive=data / "archive",
+            archive=str(data / "archive"),
             redis_url=servers[0].address,
             **({"kafka": kafka} if kafka else {}),
             host=host,

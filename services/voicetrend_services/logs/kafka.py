@@ -25,12 +25,15 @@ from voicetrend_shared.errors import Unavailable
 MAX_MESSAGE_BYTES = 32 * 2**20
 _START_TIMEOUT_S = 120
 _REQUEST_TIMEOUT_MS = 15_000
+_WATCH_S = 0.5
 _DAY_S = 86_400
+logger = logging.getLogger(__name__)
 
 
 class KafkaLog:
-    def __init__(self, access: KafkaAccess, prefix: str, *, partitions: int) -> None:
+    def __init__(self, access: KafkaAccess, prefix: str, *, partitions: int, poll_interval_s: float = _DAY_S) -> None:
         self._access, self._prefix, self._partitions = access, prefix, partitions
+        self._poll_interval_s = poll_interval_s
         self._clients: dict[type, Any] = {}
         self._starting = asyncio.Lock()
         # At DEBUG, aiokafka prints whole messages.
@@ -96,13 +99,23 @@ class KafkaLog:
     async def consume_named(
         self, topics: Sequence[str], group: str, handle: Handler, *, batch: int, on_ready: Callable[[], None]
     ) -> None:
+        while True:
+            await self._consume_until_dropped(topics, group, handle, batch, on_ready)
+            logger.warning("A batch outlasted the poll interval, so this worker joins its group again.")
+
+    async def _consume_until_dropped(
+        self, topics: Sequence[str], group: str, handle: Handler, batch: int, on_ready: Callable[[], None]
+    ) -> None:
+        """Past the poll interval Faust leaves its group, and would never come back."""
         with TemporaryDirectory() as folder:
             app, failure = self._app(group, folder, batch), asyncio.get_running_loop().create_future()
+            working = asyncio.Lock()
 
             async def agent(stream: Any) -> None:
                 async for events in stream.noack_take(batch, within=0.02):
                     try:
-                        await handle([_delivery(event.message) for event in events])
+                        async with working:
+                            await handle([_delivery(event.message) for event in events])
                     except Exception as error:
                         failure.set_exception(error)
                         await asyncio.Future()
@@ -113,11 +126,16 @@ class KafkaLog:
             try:
                 await asyncio.wait_for(app.start(), _START_TIMEOUT_S)
                 on_ready()
-                # After a crash of its consumer, Faust stays alive and idle.
-                while not app.crashed:
-                    if (await asyncio.wait([failure], timeout=0.5))[0]:
+                while _unpolled_s(app) < self._poll_interval_s - 2 * _WATCH_S:
+                    if (await asyncio.wait([failure], timeout=_WATCH_S))[0]:
                         failure.result()
-                raise Unavailable("Faust's consumer crashed.")
+                    # After a crash of its consumer, Faust stays alive and idle.
+                    if app.crashed:
+                        raise Unavailable("Faust's consumer crashed.")
+                # The batch in hand is finished, and no other is begun.
+                await working.acquire()
+                if failure.done():
+                    failure.result()
             finally:
                 # Leaving the group frees the partitions at once. Only what was acknowledged is committed.
                 await asyncio.wait([asyncio.ensure_future(app.stop())], timeout=5)
@@ -146,8 +164,7 @@ class KafkaLog:
             broker_commit_interval=0.5,
             broker_session_timeout=10,
             broker_heartbeat_interval=1,
-            # Past this interval Faust leaves its group and never comes back, and an outage can be long.
-            broker_max_poll_interval=_DAY_S,
+            broker_max_poll_interval=self._poll_interval_s,
             stream_processing_timeout=_DAY_S,
             broker_commit_livelock_soft_timeout=_DAY_S,
             stream_recovery_delay=0,
@@ -173,6 +190,11 @@ class KafkaLog:
     async def close(self) -> None:
         for kind in list(self._clients):
             await self._stop(kind)
+
+
+def _unpolled_s(app: Any) -> float:
+    """Neither library makes this public. Both are pinned, and a test covers it."""
+    return float(app.consumer._thread._consumer._subscription.fetcher_idle_time)
 
 
 def _delivery(message: Any) -> Delivery:

@@ -1,26 +1,24 @@
-"""The folder that keeps all that cannot be recomputed. Its methods block.
+"""All that cannot be recomputed, in a folder or a bucket. Its methods block.
 
-Every name in a path is a hash, so no id can lead out of the folder, or collide on a disk that ignores case.
+Every name in a key is a hash, so no id can lead out of the archive, or collide on a disk that ignores case.
 """
 
-import errno
-import fcntl
 import json
-import shutil
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from datetime import datetime
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import TypeVar
 
 from pydantic import ValidationError
 
 from voicetrend_services.logs.topics import Topic
+from voicetrend_services.stores.folder import Folder, remove_path
+from voicetrend_services.stores.shelf import MARKER, Shelf, Stamp
 from voicetrend_shared.bundle_files import Bundle
-from voicetrend_shared.errors import Gone, NotFound, Unavailable, Unreadable, explain
-from voicetrend_shared.files import write_atomically
+from voicetrend_shared.errors import Gone, InputError, NotFound, Unavailable, Unreadable, explain
 from voicetrend_shared.records.base import FORMAT, Fact, Instant, Versioned, digest
-from voicetrend_shared.records.bundles import INFO_FILE, BundleInfo
+from voicetrend_shared.records.bundles import CARD_FILE, INFO_FILE, WEIGHTS_FILE, BundleInfo
 from voicetrend_shared.records.cohorts import Cohort
 from voicetrend_shared.records.facts import FACT, AnyFact
 from voicetrend_shared.records.questionnaires import Event
@@ -43,80 +41,87 @@ class DeadLetter(Versioned):
     at: Instant
 
 
+def shelf_at(place: str | Path) -> Shelf:
+    if "://" not in str(place):
+        return Folder(Path(place))
+    if not str(place).startswith("s3://"):
+        raise InputError("The archive is a folder, or s3://BUCKET/PREFIX.")
+    try:
+        from voicetrend_services.stores.bucket import Bucket
+    except ImportError as error:
+        raise InputError('An archive in S3 needs the s3 extra. In the checkout, run: pip install ".[s3]"') from error
+    return Bucket(str(place))
+
+
 class Archive:
-    def __init__(self, root: Path, *, create: bool = False) -> None:
-        self.root = root
-        self._infos: dict[str, tuple[int, BundleInfo]] = {}
-        if create and not self._deployment.exists():
-            root.mkdir(mode=0o700, parents=True, exist_ok=True)
-            with suppress(FileExistsError):
-                _write(self._deployment, Deployment(), replace=False)
+    def __init__(self, place: str | Path, *, create: bool = False) -> None:
+        self.shelf = shelf_at(place)
+        self._infos: dict[str, tuple[Stamp, BundleInfo]] = {}
+        if create:
+            self.shelf.create(_encoded(Deployment()))
         self.deployment()
 
     # Participants
 
     def put(self, fact: SomeFact) -> SomeFact:
         """Store the fact unless its slot is taken. Returns what the slot holds, which is `fact` if it is new."""
-        path = self._fact(fact.study, fact.participant, fact.slot)
-        if not path.exists():
-            with suppress(FileExistsError), self._unless_erased(fact.study, fact.participant):
-                _write(path, fact, replace=False)
-                return fact
-        return _read(path, type(fact))
+        key = _fact(fact.study, fact.participant, fact.slot)
+        with self._unless_erased(fact.study, fact.participant):
+            return fact if self.shelf.write_new(key, _encoded(fact)) else _parsed(key, self._there(key), type(fact))
 
     def has(self, fact: Fact) -> bool:
-        self._check_mounted()
-        return self._fact(fact.study, fact.participant, fact.slot).exists()
+        return bool(self.shelf.stamp(_fact(fact.study, fact.participant, fact.slot)))
 
     def get(self, study: str, participant: str, slot: str) -> AnyFact | None:
-        path = self._fact(study, participant, slot)
-        return FACT.validate_json(path.read_bytes()) if path.exists() else None
+        data = self.shelf.read(_fact(study, participant, slot))
+        return None if data is None else FACT.validate_json(data)
 
     def events(self, study: str, participant: str) -> list[Event]:
-        return [_read(path, Event) for path in self._participant(study, participant).glob("event-*.json")]
+        return self._records(self.shelf.list(_participant(study, participant), "event-"), Event)
 
     def participants(self, study: str) -> Iterator[list[AnyFact]]:
         """Each participant's facts."""
-        for folder in sorted(self._study(study).glob("participants/*")):
-            if (self._study(study) / "erased" / folder.name).exists():
-                continue
-            if facts := [FACT.validate_json(path.read_bytes()) for path in folder.glob("*.json")]:
+        for folder in self.shelf.list(f"{_study(study)}/participants"):
+            files = self.shelf.map(self.shelf.read, [key for key in self.shelf.list(folder) if key.endswith(".json")])
+            facts = [FACT.validate_json(data) for data in files if data is not None]
+            if facts and not self.is_erased(study, facts[0].participant):
                 yield facts
 
-    def audio_path(self, study: str, participant: str, sha256: str) -> Path:
-        return self._participant(study, participant) / "audio" / sha256
-
     def put_audio(self, study: str, participant: str, sha256: str, data: bytes) -> None:
-        if not (path := self.audio_path(study, participant, sha256)).exists():
-            with self._unless_erased(study, participant):
-                write_atomically(path, data)
+        with self._unless_erased(study, participant):
+            self.shelf.write_new(_audio(study, participant, sha256), data)
 
     def audio(self, study: str, participant: str, sha256: str) -> bytes | None:
-        try:
-            return self.audio_path(study, participant, sha256).read_bytes()
-        except FileNotFoundError:
-            self._check_mounted()
-            return None
+        return self.shelf.read(_audio(study, participant, sha256))
 
-    def remove_audio(self, study: str, participant: str, sha256: str) -> None:
-        _remove(self.training_cache / "features" / sha256)
-        self.audio_path(study, participant, sha256).unlink(missing_ok=True)
+    def audio_file(self, study: str, participant: str, sha256: str, scratch: Path) -> Path | None:
+        """From a bucket it is copied into `scratch`, which the caller removes."""
+        return self.shelf.file(_audio(study, participant, sha256), scratch)
+
+    def remove_audio(self, study: str, participant: str, hashes: set[str]) -> None:
+        for sha256 in hashes & self._audio_held(study, participant) if hashes else ():
+            if self.training_cache:
+                remove_path(self.training_cache / "features" / sha256)
+            self.shelf.remove(_audio(study, participant, sha256))
 
     def results(self, session: Session) -> list[Result]:
-        """Under every scoring."""
-        paths = self._participant(session.study, session.participant).glob(
-            f"result-*-{digest(session.session, session.language)}.json"
-        )
-        return [_read(path, Result) for path in sorted(paths, key=lambda path: path.stat().st_mtime_ns)]
+        """Under every scoring, the oldest first."""
+        keys = self.shelf.list(_participant(session.study, session.participant), "result-")
+        own = [key for key in keys if key.endswith(f"-{digest(session.session, session.language)}.json")]
+        return self._records(sorted(own, key=lambda key: self.shelf.stamp(key) or ()), Result)
+
+    def _audio_held(self, study: str, participant: str) -> set[str]:
+        return {PurePosixPath(key).name for key in self.shelf.list(f"{_participant(study, participant)}/audio")}
 
     # Erasure
 
     @property
-    def training_cache(self) -> Path:
-        return self.root / "cache"
+    def training_cache(self) -> Path | None:
+        """A bucket has none: features kept on a trainer's machine would be out of an erasure's reach."""
+        return self.shelf.folder and self.shelf.folder / "cache"
 
     def is_erased(self, study: str, participant: str) -> bool:
-        return self._tombstone(study, participant).exists()
+        return bool(self.shelf.stamp(_tombstone(study, participant)))
 
     def check_not_erased(self, study: str, participant: str) -> None:
         if self.is_erased(study, participant):
@@ -124,65 +129,57 @@ class Archive:
 
     def erase(self, study: str, participant: str, caches: Iterable[Path]) -> None:
         """Leave a tombstone, and remove the participant's folder and the features of their audio."""
-        self._check_mounted()
-        write_atomically(self._tombstone(study, participant), b"")
-        folder = self._participant(study, participant)
-        for cache in (self.training_cache, *caches):
-            for audio in folder.glob("audio/*"):
-                _remove(cache / "features" / audio.name)
-        _remove(self.training_cache / "checkpoints")
-        _remove(folder)
+        self.shelf.write_new(_tombstone(study, participant), b"")
+        hashes = self._audio_held(study, participant)
+        for cache in filter(None, (self.training_cache, *caches)):
+            for sha256 in hashes:
+                remove_path(cache / "features" / sha256)
+        if self.training_cache:
+            remove_path(self.training_cache / "checkpoints")
+        self.shelf.remove(_participant(study, participant))
 
     @contextmanager
     def _unless_erased(self, study: str, participant: str) -> Iterator[None]:
         """Erasure writes its tombstone first. So a write that it did not remove sees the tombstone here."""
-        self._check_mounted()
         self.check_not_erased(study, participant)
         try:
             yield
         finally:
             if self.is_erased(study, participant):
-                _remove(self._participant(study, participant))
+                self.shelf.remove(_participant(study, participant))
                 self.check_not_erased(study, participant)
-
-    def _tombstone(self, study: str, participant: str) -> Path:
-        return self._study(study) / "erased" / digest(participant)
 
     # Studies
 
     def study(self, name: str) -> Study:
-        try:
-            return _read(self._study(name) / "study.json", Study)
-        except FileNotFoundError:
-            self._check_mounted()
-            raise NotFound(f"There is no study {name!r}.") from None
+        for study in self._records([f"{_study(name)}/study.json"], Study):
+            return study
+        raise NotFound(f"There is no study {name!r}.")
 
     def studies(self) -> list[Study]:
-        studies = (_read(path, Study) for path in self.root.glob("studies/*/study.json"))
+        studies = self._records([f"{folder}/study.json" for folder in self.shelf.list("studies")], Study)
         return sorted(studies, key=lambda study: study.name)
 
     def create_study(self, study: Study) -> Study:
         """Returns the study of that name, which may be one that was there before."""
-        if not (path := self._study(study.name) / "study.json").exists():
-            self._check_mounted()
-            with suppress(FileExistsError):
-                _write(path, study, replace=False)
-        return self.study(study.name)
+        try:
+            return self.study(study.name)
+        except NotFound:
+            self.shelf.write_new(f"{_study(study.name)}/study.json", _encoded(study))
+            return self.study(study.name)
 
     def change_study(self, name: str, change: Callable[[Study], Study]) -> Study:
-        with self._locked():
-            _write(self._study(name) / "study.json", changed := change(self.study(name)))
-        return changed
+        key = f"{_study(self.study(name).name)}/study.json"
+        return _parsed(key, self.shelf.change(key, lambda data: _encoded(change(_parsed(key, data, Study)))), Study)
 
     def deployment(self) -> Deployment:
-        self._check_mounted()
-        return _read(self._deployment, Deployment)
+        return _parsed(MARKER, self._there(MARKER), Deployment)
 
     def set_deployment(self, deployment: Deployment) -> None:
-        _write(self._deployment, deployment)
+        self.shelf.write(MARKER, _encoded(deployment))
 
     def add_cohort(self, study: str, cohort: Cohort) -> None:
-        _write(self._study(study) / "cohorts" / f"{cohort.since:%Y%m%dT%H%M%S}.json", cohort)
+        self.shelf.write(f"{_study(study)}/cohorts/{cohort.since:%Y%m%dT%H%M%S}.json", _encoded(cohort))
 
     def context(self, name: str) -> Context:
         study = self.study(name)
@@ -194,30 +191,34 @@ class Archive:
             model = None
         if promotion and study.rolled_back_at:
             promotion = promotion.model_copy(update={"at": max(promotion.at, study.rolled_back_at)})
-        cohorts = tuple(_read(path, Cohort) for path in sorted(self._study(name).glob("cohorts/*.json")))
-        return Context(study, promotion, model, shadow, cohorts)
+        cohorts = self._records(self.shelf.list(f"{_study(name)}/cohorts"), Cohort)
+        return Context(study, promotion, model, shadow, tuple(cohorts))
 
     # Models
 
     def add_model(self, bundle: Bundle) -> None:
-        bundle.write(self._model(bundle.info.id))
+        for name, data in bundle.files().items():
+            self.shelf.write(f"{_model(bundle.info.id)}/{name}", data)
 
     def model(self, model_id: str) -> Bundle:
-        return Bundle.read(self._model(self.model_info(model_id).id))
+        info = self.model_info(model_id)
+        weights, card = (self._there(f"{_model(model_id)}/{name}") for name in (WEIGHTS_FILE, CARD_FILE))
+        return Bundle(info, weights, card.decode())
 
     def model_info(self, model_id: str) -> BundleInfo:
-        path = self._model(model_id) / INFO_FILE
-        if not path.exists():
-            self._check_mounted()
-            raise NotFound(f"There is no model {model_id!r}. `voicetrend model list` shows those that were added.")
-        changed = path.stat().st_mtime_ns
-        if model_id not in self._infos or self._infos[model_id][0] != changed:
-            self._infos[model_id] = changed, BundleInfo.parse(path.read_bytes(), path)
-        return self._infos[model_id][1]
+        if info := self._info(_model(model_id)):
+            return info
+        raise NotFound(f"There is no model {model_id!r}. `voicetrend model list` shows those that were added.")
 
     def models(self) -> list[BundleInfo]:
-        infos = (BundleInfo.parse(path.read_bytes(), path) for path in self.root.glob(f"models/*/{INFO_FILE}"))
-        return sorted(infos, key=lambda info: info.id)
+        return sorted(filter(None, map(self._info, self.shelf.list("models"))), key=lambda info: info.id)
+
+    def _info(self, folder: str) -> BundleInfo | None:
+        if not (stamp := self.shelf.stamp(key := f"{folder}/{INFO_FILE}")):
+            return None
+        if key not in self._infos or self._infos[key][0] != stamp:
+            self._infos[key] = stamp, BundleInfo.parse(self._there(key), Path(key))
+        return self._infos[key][1]
 
     # The audit log
 
@@ -232,76 +233,73 @@ class Archive:
         participant: str | None = None,
     ) -> None:
         """One line in the day's file. A participant appears as the name of their folder."""
-        self._check_mounted()
         line = {"format": FORMAT, "at": at.isoformat(), "by": by, "token": token, "action": action, "study": study}
-        (self.root / "audit").mkdir(exist_ok=True)
-        with (self.root / "audit" / f"{at:%Y-%m-%d}.jsonl").open("a") as file:
-            file.write(json.dumps(line | {"participant": participant and digest(participant)}) + "\n")
+        text = json.dumps(line | {"participant": participant and digest(participant)})
+        self.shelf.append(f"audit/{at:%Y-%m-%d}.jsonl", f"{text}\n".encode())
 
     # Dead letters
 
     def add_dead_letter(self, letter: DeadLetter, message: bytes) -> None:
-        write_atomically(self.root / "dead-letters" / f"{letter.id}.message", message)
-        _write(self.root / "dead-letters" / f"{letter.id}.json", letter)
+        self.shelf.write(f"dead-letters/{letter.id}.message", message)
+        self.shelf.write(f"dead-letters/{letter.id}.json", _encoded(letter))
 
     def dead_letters(self) -> list[DeadLetter]:
-        letters = (_read(path, DeadLetter) for path in self.root.glob("dead-letters/*.json"))
-        return sorted(letters, key=lambda letter: letter.at)
+        return sorted(self._records(self._letter_keys(), DeadLetter), key=lambda letter: letter.at)
 
     def dead_letter_count(self) -> int:
-        return sum(1 for _ in self.root.glob("dead-letters/*.json"))
+        return len(self._letter_keys())
 
     def dead_message(self, letter: DeadLetter) -> bytes:
-        return (self.root / "dead-letters" / f"{letter.id}.message").read_bytes()
+        return self._there(f"dead-letters/{letter.id}.message")
 
     def remove_dead_letter(self, letter: DeadLetter) -> None:
         for suffix in ("json", "message"):
-            (self.root / "dead-letters" / f"{letter.id}.{suffix}").unlink(missing_ok=True)
+            self.shelf.remove(f"dead-letters/{letter.id}.{suffix}")
 
-    @property
-    def _deployment(self) -> Path:
-        return self.root / "deployment.json"
+    def _letter_keys(self) -> list[str]:
+        return [key for key in self.shelf.list("dead-letters") if key.endswith(".json")]
 
-    def _study(self, name: str) -> Path:
-        return self.root / "studies" / digest(name)
+    def _there(self, key: str) -> bytes:
+        if (data := self.shelf.read(key)) is None:
+            raise Unavailable(f"The archive has no {key}.")
+        return data
 
-    def _participant(self, study: str, participant: str) -> Path:
-        return self._study(study) / "participants" / digest(participant)
-
-    def _fact(self, study: str, participant: str, slot: str) -> Path:
-        return self._participant(study, participant) / f"{slot}.json"
-
-    def _model(self, model_id: str) -> Path:
-        return self.root / "models" / digest(model_id)
-
-    def _check_mounted(self) -> None:
-        """A missing file means nothing, and a new one would be lost, while the whole folder is away."""
-        if not self._deployment.exists():
-            raise Unavailable("The archive's folder is not there.")
-
-    @contextmanager
-    def _locked(self) -> Iterator[None]:
-        with (self.root / "lock").open("w") as file:
-            fcntl.flock(file, fcntl.LOCK_EX)
-            yield
+    def _records(self, keys: Sequence[str], kind: type[Stored]) -> list[Stored]:
+        """Those that are there."""
+        found = zip(keys, self.shelf.map(self.shelf.read, keys), strict=True)
+        return [_parsed(key, data, kind) for key, data in found if data is not None]
 
 
-def _remove(folder: Path) -> None:
-    # Another process may be removing it too, or adding the file that it will then remove.
-    while folder.exists():
-        try:
-            shutil.rmtree(folder)
-        except OSError as error:
-            if error.errno not in (errno.ENOENT, errno.ENOTEMPTY):
-                raise
+def _study(name: str) -> str:
+    return f"studies/{digest(name)}"
 
 
-def _write(path: Path, record: Versioned, *, replace: bool = True) -> None:
-    write_atomically(path, record.model_dump_json().encode(), replace=replace)
+def _participant(study: str, participant: str) -> str:
+    return f"{_study(study)}/participants/{digest(participant)}"
 
 
-def _read(path: Path, kind: type[Stored]) -> Stored:
+def _fact(study: str, participant: str, slot: str) -> str:
+    return f"{_participant(study, participant)}/{slot}.json"
+
+
+def _audio(study: str, participant: str, sha256: str) -> str:
+    return f"{_participant(study, participant)}/audio/{sha256}"
+
+
+def _tombstone(study: str, participant: str) -> str:
+    return f"{_study(study)}/erased/{digest(participant)}"
+
+
+def _model(model_id: str) -> str:
+    return f"models/{digest(model_id)}"
+
+
+def _encoded(record: Versioned) -> bytes:
+    return record.model_dump_json().encode()
+
+
+def _parsed(key: str, data: bytes, kind: type[Stored]) -> Stored:
     try:
-        return kind.model_validate_json(path.read_bytes())
+        return kind.model_validate_json(data)
     except ValidationError as error:
-        raise Unreadable(f"Cannot read {path}: {explain(error)}.") from error
+        raise Unreadable(f"Cannot read the archive's {key}: {explain(error)}.") from error

@@ -11,6 +11,7 @@ Everything here but the tokens can be rebuilt from the archive. `S` is a hash of
 | `vt:S:list:FILTER:ORDER`, `vt:S:urgent:STATUS` | Participants and alerts in the dashboard's orders |
 | `vt:S:basis` | The settings and models that the snapshots were last queued for |
 | `vt:due`, `vt:backlog` | Participants to derive again, by time; those with sessions to score again |
+| `vt:parked`, `vt:S:parked-for` | Participants whose sessions cannot be scored yet, by when to retry; the cause |
 | `vt:outbox` | Changed alerts that are not yet in the archive and on the log |
 """
 
@@ -30,7 +31,7 @@ from voicetrend_shared.records.facts import FACT, AnyFact, Facts
 from voicetrend_shared.timeline.counters import Counters, counters
 from voicetrend_shared.timeline.participant import Derived, Summary
 
-FORMAT_KEY, DUE, BACKLOG, OUTBOX = "vt:format", "vt:due", "vt:backlog", "vt:outbox"
+FORMAT_KEY, DUE, BACKLOG, PARKED, OUTBOX = "vt:format", "vt:due", "vt:backlog", "vt:parked", "vt:outbox"
 _SNAPSHOT = b"snapshot"
 
 
@@ -136,7 +137,7 @@ class State:
             stored, outgoing = await pipe.hget(who.key, _SNAPSHOT), await pipe.lrange(OUTBOX, 0, -1)
             pipe.multi()
             pipe.delete(who.key).zrem(study_key(who.study, "participants"), who.participant)
-            pipe.zrem(DUE, who.member).srem(BACKLOG, who.member)
+            pipe.zrem(DUE, who.member).srem(BACKLOG, who.member).zrem(PARKED, who.member)
             if stored:
                 old = Snapshot.model_validate_json(stored)
                 _count(pipe, who, old.counters, {})

@@ -23,8 +23,8 @@ def series_of(facts: Facts, context: Context) -> list[list[Visit]]:
 
 
 async def refit_cohorts(backend: Backend) -> bool:
-    for study in backend.archive.studies():
-        context, since = backend.archive.context(study.name), backend.now() + _NOTICE
+    for context in await backend.contexts():
+        study, since = context.study, backend.now() + _NOTICE
         if context.cohorts and since < context.cohorts[-1].since + _EVERY:
             continue
         names = await backend.state.redis.zrandmember(study_key(study.name, "participants"), _SAMPLE)

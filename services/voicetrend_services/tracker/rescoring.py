@@ -3,6 +3,7 @@
 from collections.abc import AsyncIterator
 
 from voicetrend_services.backend import Backend
+from voicetrend_services.stores.parking import release_parked
 from voicetrend_services.stores.state import BACKLOG, DUE, Who, study_key
 from voicetrend_shared.progress import Track
 
@@ -27,12 +28,11 @@ async def queue_study(backend: Backend, study: str) -> None:
 
 async def notice_changes(backend: Backend) -> bool:
     """Commands change only the archive. This is how a change takes effect, and an upgrade too."""
-    for study in backend.archive.studies():
-        basis, key = backend.archive.context(study.name).basis, study_key(study.name, "basis")
-        known = await backend.state.redis.get(key)
-        if known != basis.encode():
-            await queue_study(backend, study.name)
-            await backend.state.redis.set(key, basis)
+    for context in await backend.contexts():
+        key = study_key(context.study.name, "basis")
+        if await backend.state.redis.get(key) != context.basis.encode():
+            await queue_study(backend, context.study.name)
+            await backend.state.redis.set(key, context.basis)
     return False
 
 
@@ -46,20 +46,17 @@ async def recover_pending(backend: Backend) -> None:
 
 
 async def feed_backlog(backend: Backend) -> bool:
+    await release_parked(backend.state)
     members = await backend.state.redis.srandmember(BACKLOG, _QUIET_LAG)
     room = _QUIET_LAG - await backend.log.lag("sessions") if members else 0
     for who in map(Who.of, members):
         if room <= 0:
             break
-        context, facts = backend.archive.context(who.study), await backend.state.facts_if_any(who)
+        context, facts = await backend.context(who.study), await backend.state.facts_if_any(who)
         missing = {each.session: each for scoring in context.scorings for each in facts.unscored(scoring.id)}
-        if missing:
-            newest_first = reversed(missing.values())
-            await backend.log.publish(
-                "sessions", [(each.key, each.model_dump_json().encode()) for each in newest_first]
-            )
+        await backend.publish("sessions", list(reversed(missing.values())))
         # If the study changed meanwhile, the participant has been queued again and must stay so.
-        if backend.archive.context(who.study).basis == context.basis:
+        if (await backend.context(who.study)).basis == context.basis:
             await backend.state.redis.srem(BACKLOG, who.member)
         room -= len(missing)
     return room > 0

@@ -1,9 +1,9 @@
 """The tracker: it stores results, keeps timelines up to date, and sends out what changed."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Collection
 from contextlib import suppress
-from functools import cache, partial
+from functools import partial
 
 from voicetrend_services import metrics, workers
 from voicetrend_services.backend import Backend
@@ -26,7 +26,8 @@ async def run(backend: Backend) -> None:
         workers.work(backend, "tracker", partial(handle, backend), batch=_BATCH),
         _repeat(backend, refresh_due, every_s=0.5),
         _repeat(backend, flush_outbox, every_s=0.2),
-        _repeat(backend, notice_changes, every_s=1),
+        # A bucket charges for each request.
+        _repeat(backend, notice_changes, every_s=1 if backend.archive.shelf.folder else 10),
         _repeat(backend, feed_backlog, every_s=0.25),
         _repeat(backend, expire_audio, every_s=3600),
         _repeat(backend, refit_cohorts, every_s=3600),
@@ -53,18 +54,20 @@ async def handle(backend: Backend, deliveries: list[Delivery]) -> None:
                 await backend.state.redis.sadd(BACKLOG, who.member)
 
 
-async def _refresh_all(backend: Backend, people: Iterable[Who]) -> dict[Who, Derived]:
-    context, derived = cache(backend.archive.context), {}
+async def _refresh_all(backend: Backend, people: Collection[Who]) -> dict[Who, Derived]:
+    archive, derived = backend.archive, {}
+    contexts = {study: await backend.context(study) for study in {who.study for who in people}}
 
-    async def one(who: Who) -> None:
+    async def one(who: Who, is_erased: bool) -> None:
         # A fact that was in flight may have arrived after the erasure. It made the participant due.
-        if backend.archive.is_erased(*who):
+        if is_erased:
             await erase(backend, who)
         else:
             with suppress(NotFound):
-                derived[who] = await refresh(backend, context(who.study), who)
+                derived[who] = await refresh(backend, contexts[who.study], who)
 
-    await asyncio.gather(*map(one, people))
+    erased = await asyncio.to_thread(archive.shelf.map, lambda who: archive.is_erased(*who), people)
+    await asyncio.gather(*map(one, people, erased))
     return derived
 
 
@@ -86,7 +89,7 @@ async def flush_outbox(backend: Backend) -> bool:
             for record in each.records:
                 await asyncio.to_thread(backend.archive.put, record)
             alerts += each.alerts
-    await backend.log.publish("alerts", [(alert.key, alert.model_dump_json().encode()) for alert in alerts])
+    await backend.publish("alerts", alerts)
     async with backend.state.redis.pipeline() as pipe:
         for entry in entries:
             pipe.lrem(OUTBOX, 1, entry)

@@ -21,7 +21,7 @@ from voicetrend_shared.timeline.clinical import ClinicalState, Turn, course
 from voicetrend_shared.timeline.context import Context
 from voicetrend_shared.timeline.history import with_history
 from voicetrend_shared.timeline.pairing import anchored_totals
-from voicetrend_shared.timeline.severity import Severity, State, severities, unvoted
+from voicetrend_shared.timeline.severity import Severity, State, session_threshold, severities, unvoted
 
 _TREND = 26
 
@@ -112,7 +112,7 @@ class Derived:
     def _scored(self, result: Result, anchored: Total | None) -> ScoredSession:
         severity, vote = self.votes.get(result.session), None
         if severity and result.prediction:
-            threshold = self.context.study.settings.voting.session_threshold or result.prediction.threshold
+            threshold = session_threshold(self.context.study.settings.voting, result.prediction.threshold)
             vote = "high" if result.prediction.probability >= threshold else "low"
         return ScoredSession(**dict(result), vote=vote, severity=severity and severity.state, anchored_total=anchored)
 

@@ -69,11 +69,15 @@ def electorate(times: Sequence[datetime], voting: Voting) -> list[float]:
     return [age for age in ages if age <= voting.window_days]
 
 
+def session_threshold(voting: Voting, of_model: float) -> float:
+    return of_model if voting.session_threshold is None else voting.session_threshold
+
+
 def tally(probabilities: Sequence[float], ages: Sequence[float], voting: Voting, *, threshold: float) -> Tally:
     """The vote of one participant's sessions under a study's settings. `threshold` is the model's."""
     return vote(
         probabilities,
-        threshold=threshold if voting.session_threshold is None else voting.session_threshold,
+        threshold=session_threshold(voting, threshold),
         method=voting.method,
         weights=[0.5 ** (age / voting.half_life_days) for age in ages] if voting.method == "recency" else None,
         vote_share=voting.vote_share,

@@ -1,0 +1,138 @@
+"""One contract, on a folder and on a real S3-compatible server."""
+
+import tarfile
+from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime
+from pathlib import Path
+
+import pytest
+
+from tests.making import answered, event, session
+from tests.s3 import BUCKET
+from voicetrend_services.local.children import free_port
+from voicetrend_services.stores.archive import Archive
+from voicetrend_shared.errors import Gone, InputError, NotFound, Unavailable
+from voicetrend_shared.records.studies import Promotion, Study
+
+HASH = "a" * 64
+
+
+@pytest.fixture(params=["folder", "bucket"])
+def archive(request, tmp_path, unique):
+    if request.param == "folder":
+        return Archive(tmp_path / "archive", create=True)
+    request.getfixturevalue("s3")
+    return Archive(f"s3://{BUCKET}/{unique}/", create=True)
+
+
+def test_what_was_put_is_found_and_nothing_else_is(archive, tmp_path):
+    facts = [*session(1, 0.4), *answered(2, 5), *event(3, "paused")]
+    for fact in facts:
+        assert archive.put(fact) is fact
+    archive.put_audio("s", "p", HASH, b"sound")
+
+    (found,) = archive.participants("s")
+    assert sorted(found, key=str) == sorted(facts, key=str)
+    assert (archive.events("s", "p"), archive.results(facts[0])) == (facts[3:], facts[1:2])
+    assert archive.audio("s", "p", HASH) == archive.audio_file("s", "p", HASH, tmp_path).read_bytes() == b"sound"
+    assert (archive.audio("s", "q", HASH), archive.audio_file("s", "q", HASH, tmp_path)) == (None, None)
+    assert (archive.has(facts[0]), archive.has(session(9)[0]), archive.studies()) == (True, False, [])
+    with pytest.raises(NotFound, match="no study"):
+        archive.change_study("s", lambda study: study)
+
+
+def test_of_writers_that_race_for_one_slot_all_see_the_same_winner(archive):
+    for name in "abcde":
+        rivals = [answered(1, score, name=name)[0] for score in range(12)]
+        with ThreadPoolExecutor(12) as pool:
+            held = list(pool.map(archive.put, rivals))
+
+        assert {each.score for each in held} == {archive.get("s", "p", rivals[0].slot).score}
+        assert sum(kept is sent for kept, sent in zip(held, rivals, strict=True)) == 1
+
+
+def test_changes_to_a_study_at_one_time_are_all_kept(archive):
+    archive.create_study(Study(name="s"))
+
+    def promote(model):
+        promotion = Promotion(model=model, at=datetime.now(UTC))
+        archive.change_study("s", lambda old: old.model_copy(update={"promotions": (*old.promotions, promotion)}))
+
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(promote, "abcdefgh"))
+
+    assert sorted(each.model for each in archive.study("s").promotions) == list("abcdefgh")
+
+
+def test_an_erasure_wins_over_writes_in_flight_and_spares_others(archive):
+    other = archive.put(answered(0, 1)[0].model_copy(update={"participant": "q"}))
+
+    def write(number):
+        if number == 20:
+            return archive.erase("s", "p", [])
+        return archive.put(answered(number, 1)[0])
+
+    with ThreadPoolExecutor(8) as pool:
+        outcomes = [pool.submit(write, number) for number in range(60)]
+
+    assert isinstance(outcomes[-1].exception(), Gone)
+    assert [archive.get("s", "p", answered(number, 1)[0].slot) for number in range(60)] == [None] * 60
+    assert list(archive.participants("s")) == [[other]]
+
+
+def test_an_erasure_leaves_no_old_version_in_a_bucket_that_keeps_them(s3):
+    s3.client.create_bucket(Bucket="versioned")
+    s3.client.put_bucket_versioning(Bucket="versioned", VersioningConfiguration={"Status": "Enabled"})
+    archive = Archive("s3://versioned", create=True)
+    archive.put_audio("s", "p", HASH, b"their voice")
+    assert b"their voice" in s3.contents("", "versioned").values()
+
+    archive.erase("s", "p", [])
+
+    assert sorted(s3.contents("", "versioned").values()) == [b"", archive.shelf.read("deployment.json")]
+
+
+def test_a_released_folder_opens_whole_once_it_is_copied_to_a_bucket(s3, tmp_path, unique):
+    with tarfile.open(Path(__file__).parents[1] / "formats" / "format-1.tar.gz") as fixture:
+        fixture.extractall(tmp_path, filter="data")
+    for path in filter(Path.is_file, (root := tmp_path / "data" / "archive").rglob("*")):
+        s3.client.put_object(Bucket=BUCKET, Key=f"{unique}/{path.relative_to(root)}", Body=path.read_bytes())
+
+    def everything(archive):
+        model = archive.model(archive.context("s").model.id)
+        return list(archive.participants("s")), model, archive.dead_letters(), archive.is_erased("s", "erased")
+
+    found = everything(Archive(f"s3://{BUCKET}/{unique}"))
+    assert found == everything(Archive(root))
+    assert all(found)
+
+
+def test_a_folder_that_is_away_is_not_taken_for_an_empty_one(tmp_path):
+    archive = Archive(tmp_path / "archive", create=True)
+    (tmp_path / "archive").rename(tmp_path / "away")
+
+    for ask in (archive.studies, lambda: archive.events("s", "p"), lambda: list(archive.participants("s"))):
+        with pytest.raises(Unavailable, match="not there"):
+            ask()
+
+
+@pytest.mark.parametrize(
+    ("bucket", "variables", "cause"),
+    [
+        ("absent", {}, "NoSuchBucket"),
+        (BUCKET, {"AWS_SECRET_ACCESS_KEY": "wrong"}, "SignatureDoesNotMatch"),
+        (BUCKET, {"AWS_ENDPOINT_URL_S3": f"http://127.0.0.1:{free_port()}"}, "EndpointConnectionError"),
+    ],
+    ids=["bucket", "secret", "endpoint"],
+)
+def test_a_bucket_that_cannot_be_used_says_why(s3, monkeypatch, bucket, variables, cause):
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+
+    with pytest.raises(Unavailable, match=cause):
+        Archive(f"s3://{bucket}/archive", create=True)
+
+
+def test_another_kind_of_address_is_not_taken_for_a_folder():
+    with pytest.raises(InputError, match="a folder, or s3://"):
+        Archive("gs://voices/archive", create=True)
