@@ -8,8 +8,7 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks.long_recordings import measured
-from benchmarks.speed import timed
+from benchmarks.measuring import measured, timed
 from tests.radar.records import data_uri, record, write_export
 from tests.running import eventually, up
 from voicetrend_services.backend import open_backend

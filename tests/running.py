@@ -36,6 +36,11 @@ def voicetrend_json(*arguments, **options):
     return json.loads(voicetrend(*arguments, "--json", **options).stdout)
 
 
+def modules_loaded(*arguments):
+    traced = voicetrend(*arguments, command=[sys.executable, "-X", "importtime", *COMMAND[1:]]).stderr
+    return {line.rpartition("|")[2].strip() for line in traced.splitlines()}
+
+
 def eventually(check, timeout_s=90):
     """The first true value of `check`."""
     deadline = time.monotonic() + timeout_s

@@ -9,6 +9,7 @@ import pytest
 
 from tests.making import days_ago, spoken
 from tests.running import eventually, up, voicetrend, voicetrend_json
+from voicetrend_services.local.children import claimed_port
 
 
 def descendants(system):
@@ -62,6 +63,13 @@ def test_an_empty_redis_is_rebuilt_from_the_archive(tmp_path, bundle):
     with up(tmp_path) as system:
         assert system.get("s", "participants/p/timeline") == before
         assert system.metric("voicetrend_recordings_total") == 0
+
+
+def test_the_port_of_a_broker_that_is_down_goes_to_no_other_system():
+    with claimed_port(0) as port, claimed_port(port) as other:
+        assert other != port
+    with claimed_port(port) as again:
+        assert again == port
 
 
 def test_the_demo_tells_each_simulated_story(tmp_path):

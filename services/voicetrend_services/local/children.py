@@ -7,8 +7,8 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from voicetrend_shared.errors import Unavailable
@@ -84,3 +84,19 @@ def free_port(wanted: int = 0, host: str = LOOPBACK) -> int | None:
             return int(probe.getsockname()[1])
     except OSError:
         return None
+
+
+@contextmanager
+def claimed_port(wanted: int) -> Iterator[int]:
+    """`wanted`, or else any free port, which no other caller gets while the block lasts.
+
+    A server leaves its TCP port free while it starts and restarts. The claim is the UDP port of the same number.
+    """
+    with socket.socket(type=socket.SOCK_DGRAM) as claim:
+        while True:
+            with suppress(OSError):
+                if port := free_port(wanted):
+                    claim.bind((LOOPBACK, port))
+                    break
+            wanted = 0
+        yield port

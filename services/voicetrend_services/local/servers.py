@@ -14,7 +14,7 @@ from uuid import uuid4
 
 from redis import Redis, RedisError
 
-from voicetrend_services.local.children import LOOPBACK, Child, free_port, wait_until
+from voicetrend_services.local.children import LOOPBACK, Child, claimed_port, free_port, wait_until
 from voicetrend_services.local.programs import JAVA, MAVEN, REDIS, fetched_once, find
 from voicetrend_shared.errors import Unavailable
 from voicetrend_shared.files import write_atomically
@@ -65,9 +65,15 @@ def local_kafka(
     `settings` override the broker's properties, with `{}` for the value that they replace. `formatting` is
     added to the arguments that format its log.
     """
+    with claimed_port(port) as broker, claimed_port(0) as controller:
+        yield from _kafka(folder, broker, controller, settings or {}, formatting)
+
+
+def _kafka(
+    folder: Path, broker: int, controller: int, settings: Mapping[str, str], formatting: Sequence[str]
+) -> Iterator[Server]:
     java = find(JAVA)
     jars = fetched_once(f"kafka-{KAFKA_VERSION}", lambda target: _fetch_jars(java, target))
-    broker, controller = free_port(port) or free_port(), free_port()
     properties = {
         "process.roles": "broker,controller",
         "node.id": 1,
@@ -84,24 +90,13 @@ def local_kafka(
         "transaction.state.log.replication.factor": 1,
         "transaction.state.log.min.isr": 1,
     }
-    properties |= {name: value.format(properties.get(name)) for name, value in (settings or {}).items()}
+    properties |= {name: value.format(properties.get(name)) for name, value in settings.items()}
     write_atomically(folder / "server.properties", "".join(f"{k}={v}\n" for k, v in properties.items()).encode())
     command = [str(java), "-Xmx512m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-cp", f"{jars}/*"]
     command.append("-Dorg.slf4j.simpleLogger.defaultLogLevel=warn")
     if not (folder / "data" / "meta.properties").exists():
-        _run(
-            [
-                *command,
-                "kafka.tools.StorageTool",
-                "format",
-                "-t",
-                uuid4().hex[:21] + "A",
-                "-c",
-                "server.properties",
-                *formatting,
-            ],
-            folder,
-        )
+        storage = ["kafka.tools.StorageTool", "format", "-t", uuid4().hex[:21] + "A", "-c", "server.properties"]
+        _run([*command, *storage, *formatting], folder)
 
     def listens() -> bool:
         with socket.socket() as probe:
