@@ -12,7 +12,7 @@ from voicetrend_services.backend import open_backend
 from voicetrend_services.local.servers import local_redis
 from voicetrend_services.logs.base import Delivery
 from voicetrend_services.settings import Settings
-from voicetrend_services.stores.state import Who
+from voicetrend_services.stores.keys import Who
 from voicetrend_services.studies import set_default_model
 from voicetrend_services.tracker import worker
 from voicetrend_services.tracker.timelines import summaries

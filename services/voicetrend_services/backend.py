@@ -20,7 +20,8 @@ from voicetrend_services.logs.streams import StreamsLog
 from voicetrend_services.logs.topics import Topic
 from voicetrend_services.settings import Settings
 from voicetrend_services.stores.archive import Archive, DeadLetter
-from voicetrend_services.stores.state import State, Who, connect
+from voicetrend_services.stores.keys import Who
+from voicetrend_services.stores.state import State, connect
 from voicetrend_services.stores.tokens import Tokens
 from voicetrend_shared.errors import InputError, explain
 from voicetrend_shared.records.alerts import AlertState

@@ -13,7 +13,7 @@ from voicetrend_services.backend import Backend, named_in
 from voicetrend_services.intake.radar import is_record_of
 from voicetrend_services.settings import user_training_cache
 from voicetrend_services.stores.archive import Archive
-from voicetrend_services.stores.state import Who
+from voicetrend_services.stores.keys import Who
 from voicetrend_services.study_data import everyone
 from voicetrend_shared.errors import NotFound, Unavailable
 from voicetrend_shared.records.base import Record, digest, participant_key

@@ -9,7 +9,7 @@ from fastapi import Depends, HTTPException, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
 from voicetrend_services.backend import Backend
-from voicetrend_services.stores.state import Who
+from voicetrend_services.stores.keys import Who
 from voicetrend_services.stores.tokens import Grant, Role
 from voicetrend_shared.errors import InputError, NotFound
 from voicetrend_shared.records.base import canonical_name, digest

@@ -21,7 +21,8 @@ from voicetrend_services.api.access import (
 )
 from voicetrend_services.api.uploads import describes, json_body
 from voicetrend_services.retention import Erased, erase
-from voicetrend_services.stores.state import Who, alert_cursor
+from voicetrend_services.stores.keys import Who
+from voicetrend_services.stores.snapshots import alert_cursor
 from voicetrend_services.tracker.timelines import act_on_alert, refresh, summaries
 from voicetrend_shared.errors import NotFound
 from voicetrend_shared.records.alerts import AlertState, AlertStatus, Note

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from fastapi import APIRouter, HTTPException
 
 from voicetrend_services.api.access import Backed, InStudy, Person, Uploads, session_named
-from voicetrend_services.stores.state import Who
+from voicetrend_services.stores.keys import Who
 from voicetrend_shared.protocols.visit import Script, script
 from voicetrend_shared.records.base import Record
 

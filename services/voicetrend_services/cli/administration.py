@@ -184,7 +184,7 @@ def rebuild(data: Path | None, as_json: bool) -> None:
 def erase(participant: str, study: str, data: Path | None, as_json: bool) -> None:
     """Remove all that is kept of PARTICIPANT, and refuse whatever comes for them later."""
     from voicetrend_services import retention
-    from voicetrend_services.stores.state import Who
+    from voicetrend_services.stores.keys import Who
 
     async def run(backend: "Backend") -> retention.Erased:
         backend.archive.study(study)

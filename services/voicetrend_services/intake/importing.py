@@ -8,7 +8,7 @@ from pydantic import ValidationError
 
 from voicetrend_services.backend import Backend
 from voicetrend_services.intake.accept import accept, archived
-from voicetrend_services.stores.state import Who
+from voicetrend_services.stores.keys import Who
 from voicetrend_services.tracker.timelines import summaries
 from voicetrend_shared.errors import Gone, InputError, NotFound, explain
 from voicetrend_shared.progress import Track

@@ -25,7 +25,7 @@ from voicetrend_services.backend import Backend
 from voicetrend_services.intake.accept import accept
 from voicetrend_services.logs.base import patiently
 from voicetrend_services.settings import Compute
-from voicetrend_services.stores.state import Who
+from voicetrend_services.stores.keys import Who
 from voicetrend_services.tracker.timelines import summaries
 from voicetrend_shared.bundle_files import Bundle
 from voicetrend_shared.errors import Conflict

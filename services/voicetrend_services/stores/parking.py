@@ -3,7 +3,8 @@
 import time
 from collections.abc import Collection
 
-from voicetrend_services.stores.state import BACKLOG, PARKED, State, Who, study_key
+from voicetrend_services.stores.keys import BACKLOG, PARKED, Who, study_key
+from voicetrend_services.stores.state import State
 
 RETRY_S = 30
 

@@ -4,13 +4,13 @@ import asyncio
 from datetime import timedelta
 
 from voicetrend_services.backend import Backend
-from voicetrend_services.stores.state import Who, study_key
+from voicetrend_services.stores.keys import Who, study_key
 from voicetrend_shared.change.cohort import MIN_REPEATS, fit_cohort
 from voicetrend_shared.change.detector import Visit
 from voicetrend_shared.change.voice import PRIOR, voice_series
 from voicetrend_shared.records.facts import Facts
 from voicetrend_shared.timeline.context import Context
-from voicetrend_shared.timeline.history import with_history
+from voicetrend_shared.timeline.history import Heard, with_history
 
 _EVERY = timedelta(days=28)
 _SAMPLE = 1000
@@ -19,7 +19,8 @@ _NOTICE = timedelta(days=1)
 
 
 def series_of(facts: Facts, context: Context) -> list[list[Visit]]:
-    return voice_series(*with_history(facts.results.get(context.scoring.id, [])), context.study.settings)
+    history, setups = with_history(facts.results.get(context.scoring.id, []), Heard())
+    return list(voice_series(history, setups, context.study.settings).values())
 
 
 async def refit_cohorts(backend: Backend) -> bool:

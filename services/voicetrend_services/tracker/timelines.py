@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Literal
 
 from voicetrend_services.backend import Backend
-from voicetrend_services.stores.state import Who
+from voicetrend_services.stores.keys import Who
 from voicetrend_shared.errors import NotFound
 from voicetrend_shared.records.alerts import AlertState, Step
 from voicetrend_shared.records.facts import Facts
@@ -31,7 +31,7 @@ async def summaries(backend: Backend, context: Context, people: Sequence[Who]) -
             found.append(snapshot.summary)
         else:
             with suppress(NotFound):  # Erased since the page was listed.
-                found.append((await refresh(backend, context, who)).summary)
+                found.append((await backend.state.advance(who, context, backend.now)).summary)
     return found
 
 

@@ -9,10 +9,10 @@ from voicetrend_services import metrics, workers
 from voicetrend_services.backend import Backend
 from voicetrend_services.logs.base import Delivery, patiently
 from voicetrend_services.retention import erase, expire_audio
-from voicetrend_services.stores.state import BACKLOG, OUTBOX, Outgoing, Who
+from voicetrend_services.stores.keys import BACKLOG, OUTBOX, Who
+from voicetrend_services.stores.snapshots import Outgoing
 from voicetrend_services.tracker.cohorts import refit_cohorts
 from voicetrend_services.tracker.rescoring import feed_backlog, notice_changes, recover_pending
-from voicetrend_services.tracker.timelines import refresh
 from voicetrend_shared.errors import Gone, NotFound
 from voicetrend_shared.records.results import Result
 from voicetrend_shared.timeline.participant import Derived
@@ -64,7 +64,7 @@ async def _refresh_all(backend: Backend, people: Collection[Who]) -> dict[Who, D
             await erase(backend, who)
         else:
             with suppress(NotFound):
-                derived[who] = await refresh(backend, contexts[who.study], who)
+                derived[who] = await backend.state.advance(who, contexts[who.study], backend.now)
 
     erased = await asyncio.to_thread(archive.shelf.map, lambda who: archive.is_erased(*who), people)
     await asyncio.gather(*map(one, people, erased))

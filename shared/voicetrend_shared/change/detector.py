@@ -7,13 +7,16 @@ own error and the correlation between visits counted in.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
+from operator import attrgetter
+from typing import Annotated
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
+from voicetrend_shared.records.base import AS_PAIRS
 from voicetrend_shared.records.cohorts import Cohort
 
 Array = NDArray[np.float64]
@@ -40,7 +43,7 @@ class Visit:
 
     id: str
     at: datetime
-    values: Mapping[tuple[str, str], float]
+    values: Annotated[Mapping[tuple[str, str], float], *AS_PAIRS]
 
 
 @dataclass(frozen=True)
@@ -64,31 +67,59 @@ class Residuals:
     baseline: Array  # (starts,): how many sessions it has
 
 
-def detect(visits: Sequence[Visit], cohorts: Sequence[Cohort], *, threshold: float) -> list[Change]:
-    """`visits` are in order of time. `cohorts` are in order too, and each applies from its date on.
+@dataclass
+class Watch:
+    """Follows one series. `visits` are in order of time, and so are `cohorts`, each of which applies from its date on.
 
     If the next sessions bear a change out, it starts a new baseline. If not, the old baseline stands.
     """
-    changes: list[Change] = []
-    first = last = 0
-    while len(visits) - first > MIN_BASELINE + 1:
-        recent = visits[first:]
-        in_force = [max((c for c in cohorts if c.since <= v.at), key=lambda c: c.since, default=None) for v in recent]
-        residuals = residuals_of(recent, in_force)
-        scores = _scores(residuals, np.array([cohort.index_sd if cohort else np.nan for cohort in in_force]))
-        evidence, offset = _evidence(residuals, scores), first
-        for start, step in sorted(np.argwhere(evidence > threshold).tolist(), key=lambda e: (sum(e), -evidence[*e])):
-            if offset + start <= last:
-                continue
-            size_sd = float(np.nanmedian(scores[start, : step + 1]))
-            changes.append(Change(recent[start + step], recent[start], _shifts(residuals, start, step), size_sd))
-            last = offset + start + step
-            if np.nansum(scores[start, step + 1 : step + 1 + _CONFIRMING] - _LASTING_SD) > 0:
-                first = offset + start
+
+    visits: list[Visit] = field(default_factory=list)
+    # What no later visit can alter: the changes that ended before the visit `judged`, the last at the visit `last`.
+    settled: list[Change] = field(default_factory=list)
+    judged: int = 0
+    last: int = 0
+
+    def changes(self, cohorts: Sequence[Cohort], threshold: float) -> list[Change]:
+        return self.settled + self._search(cohorts, threshold, len(self.visits))[0]
+
+    def settle(self, cohorts: Sequence[Cohort], threshold: float) -> None:
+        """Forget the visits that no later change can rest on."""
+        judged = max(len(self.visits) - _CONFIRMING, self.judged)
+        changes, first, last = self._search(cohorts, threshold, judged)
+        first = max(first, judged - _JUDGED - 2 * _LONGEST_BASELINE)
+        self.visits, self.settled = self.visits[first:], self.settled + changes
+        self.judged, self.last = judged - first, last - first
+
+    def _search(self, cohorts: Sequence[Cohort], threshold: float, stop: int) -> tuple[list[Change], int, int]:
+        """The changes that end from `judged` up to `stop`; where the baseline then starts; where the last one ends."""
+        changes: list[Change] = []
+        first, last = 0, self.last
+        while len(self.visits) - first > MIN_BASELINE + 1:
+            recent = self.visits[first:]
+            in_force = [
+                max((c for c in cohorts if c.since <= v.at), key=attrgetter("since"), default=None) for v in recent
+            ]
+            residuals = residuals_of(recent, in_force)
+            scores = _scores(residuals, np.array([cohort.index_sd if cohort else np.nan for cohort in in_force]))
+            evidence, offset = _evidence(residuals, scores), first
+            ends = np.argwhere(evidence > threshold).tolist()
+            for start, step in sorted(ends, key=lambda end: (sum(end), -evidence[*end])):
+                if offset + start <= last or not self.judged <= offset + start + step < stop:
+                    continue
+                size_sd = float(np.nanmedian(scores[start, : step + 1]))
+                changes.append(Change(recent[start + step], recent[start], _shifts(residuals, start, step), size_sd))
+                last = offset + start + step
+                if np.nansum(scores[start, step + 1 : step + 1 + _CONFIRMING] - _LASTING_SD) > 0:
+                    first = offset + start
+                    break
+            if first == offset:
                 break
-        if first == offset:
-            break
-    return changes
+        return changes, first, last
+
+
+def detect(visits: Sequence[Visit], cohorts: Sequence[Cohort], *, threshold: float) -> list[Change]:
+    return Watch(list(visits)).changes(cohorts, threshold)
 
 
 def _shifts(residuals: Residuals, start: int, step: int) -> dict[str, float]:

@@ -41,9 +41,9 @@ PRIOR = Cohort(sd={f"{name}/{method}": each.sd for name, each in WATCHED.items()
 _UNRELIABLE = {Flag.REPEATED_AUDIO, Flag.WRONG_PASSAGE, Flag.PASSAGE_UNFINISHED}
 
 
-def voice_series(history: Sequence[Result], setups: Mapping[str, int], protocol: Protocol) -> list[list[Visit]]:
+def voice_series(history: Sequence[Result], setups: Mapping[str, int], protocol: Protocol) -> dict[str, list[Visit]]:
     """One series for each phone and format, in rooms with and without an echo. They share no baseline."""
-    series: dict[tuple[int, bool], list[Visit]] = defaultdict(list)
+    series: dict[str, list[Visit]] = defaultdict(list)
     for result in history:
         recordings = [
             each
@@ -55,8 +55,8 @@ def voice_series(history: Sequence[Result], setups: Mapping[str, int], protocol:
         values = {key: value for each in recordings for key, value in _values(each, result.language).items()}
         if values:
             echo = any(Flag.REVERBERANT in each.flags for each in recordings)
-            series[setups[result.session], echo].append(Visit(result.session, result.recorded_at, values))
-    return list(series.values())
+            series[f"{setups[result.session]}/{echo}"].append(Visit(result.session, result.recorded_at, values))
+    return series
 
 
 def changes_by_measure(shifts: Mapping[str, float]) -> dict[str, float]:

@@ -8,7 +8,7 @@ from abc import abstractmethod
 from datetime import UTC, date, datetime, time
 from typing import Annotated
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer
 
 FORMAT = 1
 MAX_NAME_LENGTH = 200
@@ -77,6 +77,11 @@ Task = Annotated[Name, AfterValidator(str.lower)]
 Language = Annotated[str, AfterValidator(canonical_language)]
 Instant = Annotated[datetime, BeforeValidator(_instant)]
 Probability = Annotated[float, Field(ge=0, le=1)]
+# For a mapping whose keys are tuples, which a JSON object cannot have.
+AS_PAIRS = (
+    PlainSerializer(lambda mapping: list(mapping.items())),
+    BeforeValidator(lambda pairs: {tuple(key): value for key, value in pairs}),
+)
 
 # The task of a recording whose sender named none.
 UNSPECIFIED_TASK = "unspecified"

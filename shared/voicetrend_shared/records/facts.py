@@ -1,7 +1,7 @@
 """All that is known of one participant."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Annotated, Self
 
@@ -62,6 +62,18 @@ class Facts:
             sorted((f for f in distinct if f.type == "alert"), key=lambda f: (f.at, f.id)),
             sorted((f for f in distinct if f.type == "step"), key=lambda f: (f.alert, f.number)),
             results,
+        )
+
+    def during(self, is_within: Callable[[datetime], bool]) -> Self:
+        """What happened at those times, without any alerts."""
+        return replace(
+            self,
+            submissions=[each for each in self.submissions if is_within(each.when)],
+            results={key: [each for each in own if is_within(each.when)] for key, own in self.results.items()},
+            questionnaires=[each for each in self.questionnaires if is_within(each.when)],
+            events=[each for each in self.events if is_within(each.when)],
+            alerts=[],
+            steps=[],
         )
 
     def unscored(self, scoring_id: str) -> list[Submission]:

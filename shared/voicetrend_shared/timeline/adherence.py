@@ -1,6 +1,7 @@
 """Whether a participant records as often as the study asks."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
 from pydantic import Field
@@ -23,15 +24,30 @@ def participation(events: Iterable[Event], at: datetime) -> Participation:
     return next(changes, "active")
 
 
-def adherence_at(facts: Facts, visit_days: float, now: datetime) -> tuple[Adherence, datetime | None]:
-    """Also gives when it next changes by itself. A visit is missed once half the way to the next has passed."""
-    starts = [each.when for each in facts.submissions] + [each.when for each in facts.questionnaires]
-    starts += [event.at for event in facts.events if event.kind == "active"]
-    if not starts:
-        return Adherence(), None
-    first, period = min(starts), timedelta(days=visit_days)
-    met = {int((submission.recorded_at - first) / period + 0.5) for submission in facts.submissions}
-    current = int((now - first) / period + 0.5)
-    visits = range(max(current + (current in met) - _RECENT_VISITS, 0), current + (current in met))
-    expected = [visit for visit in visits if participation(facts.events, first + visit * period) == "active"]
-    return Adherence(expected=len(expected), met=len(met.intersection(expected))), first + (current + 0.5) * period
+@dataclass
+class Attendance:
+    """Visits are numbered from the `first` sign of the participant. `met` holds those with a session."""
+
+    first: datetime | None = None
+    met: set[int] = field(default_factory=set)
+    last_contact: datetime | None = None
+    last_answer: datetime | None = None
+
+    def add(self, new: Facts, visit_days: float) -> None:
+        recorded, answered = [each.when for each in new.submissions], [each.when for each in new.questionnaires]
+        enrolled = [event.at for event in new.events if event.kind == "active"]
+        self.first = self.first or min([*recorded, *answered, *enrolled], default=None)
+        self.last_contact = max([*recorded, *answered], default=self.last_contact)
+        self.last_answer = max(answered, default=self.last_answer)
+        if self.first:
+            self.met.update(int((at - self.first) / timedelta(days=visit_days) + 0.5) for at in recorded)
+
+    def adherence(self, events: Sequence[Event], visit_days: float, now: datetime) -> tuple[Adherence, datetime | None]:
+        """Also gives when it next changes by itself. A visit is missed once half the way to the next has passed."""
+        if not self.first:
+            return Adherence(), None
+        first, met, period = self.first, self.met, timedelta(days=visit_days)
+        current = int((now - first) / period + 0.5)
+        visits = range(max(current + (current in met) - _RECENT_VISITS, 0), current + (current in met))
+        expected = [visit for visit in visits if participation(events, first + visit * period) == "active"]
+        return Adherence(expected=len(expected), met=len(met.intersection(expected))), first + (current + 0.5) * period

@@ -1,20 +1,24 @@
-"""The alerts that a participant's facts call for, whatever has or has not been raised so far."""
+"""The alerts that a participant's facts call for, whatever has or has not been raised so far.
+
+Each kind takes the facts a stretch at a time, in order.
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
-from itertools import groupby
 from typing import Any
 
 from voicetrend_shared.change.detector import Change
 from voicetrend_shared.change.voice import WATCHED, changes_by_measure
 from voicetrend_shared.records.alerts import AlertKind
 from voicetrend_shared.records.facts import Facts
-from voicetrend_shared.records.findings import REASON_ADVICE
+from voicetrend_shared.records.findings import REASON_ADVICE, Reason
 from voicetrend_shared.records.questionnaires import Event
 from voicetrend_shared.records.results import Result
 from voicetrend_shared.timeline.clinical import Turn
 from voicetrend_shared.timeline.severity import Severity
+
+_RELAPSED = ("provisional_relapse", "relapse")
 
 
 @dataclass(frozen=True)
@@ -31,11 +35,12 @@ class Cause:
     is_latest_answer: bool = False
 
 
-def suicidality(facts: Facts) -> Iterator[Cause]:
-    asked = [(each, each.suicide_answer) for each in facts.questionnaires if each.suicide_answer is not None]
+def suicidality(before: Sequence[Cause], new: Facts) -> list[Cause]:
+    asked = [(each, each.suicide_answer) for each in new.questionnaires if each.suicide_answer is not None]
+    causes = [replace(cause, is_latest_answer=False) if asked else cause for cause in before]
     for questionnaire, answer in asked:
         if questionnaire.scale.is_present(answer):
-            yield Cause(
+            cause = Cause(
                 "suicidality",
                 questionnaire.slot,
                 questionnaire.answered_at,
@@ -44,57 +49,78 @@ def suicidality(facts: Facts) -> Iterator[Cause]:
                 {"questionnaire": questionnaire.id, "answer": answer},
                 is_latest_answer=questionnaire.answered_at == asked[-1][0].answered_at,
             )
+            causes.append(cause)
+    return causes
 
 
-def relapses(turns: Sequence[Turn]) -> Iterator[Cause]:
-    last_remission = max((n for n, turn in enumerate(turns) if turn.state == "remission"), default=-1)
-    for number, turn in enumerate(turns):
-        if turn.state not in ("provisional_relapse", "relapse") or turn.before in ("provisional_relapse", "relapse"):
-            continue
-        details: dict[str, Any] = {"event": turn.cause.id}
-        message = "A relapse was recorded from an interview."
-        if not isinstance(turn.cause, Event):
-            details = {"questionnaire": turn.cause.id, "total": turn.cause.total}
-            message = f"After remission, the {turn.cause.scale.label} total rose to {turn.cause.total:g}."
-        yield Cause("relapse", turn.cause.slot, turn.at, message, details, ended=number < last_remission)
+def relapses(before: Sequence[Cause], turns: Sequence[Turn]) -> list[Cause]:
+    causes = list(before)
+    for turn in turns:
+        if turn.state == "remission":
+            causes = [cause if cause.ended else replace(cause, ended=True) for cause in causes]
+        elif turn.state in _RELAPSED and turn.before not in _RELAPSED:
+            details: dict[str, Any] = {"event": turn.cause.id}
+            message = "A relapse was recorded from an interview."
+            if not isinstance(turn.cause, Event):
+                details = {"questionnaire": turn.cause.id, "total": turn.cause.total}
+                message = f"After remission, the {turn.cause.scale.label} total rose to {turn.cause.total:g}."
+            causes.append(Cause("relapse", turn.cause.slot, turn.at, message, details))
+    return causes
 
 
-def silences(facts: Facts, silent_days: float) -> Iterator[Cause]:
-    """Includes the one that will start if nothing more arrives."""
-    marks: list[tuple[datetime, str]] = sorted(
-        [
-            *((each.recorded_at, "") for each in facts.submissions),
-            *((each.answered_at, "") for each in facts.questionnaires),
-            *((each.at, each.kind) for each in facts.events if each.kind not in ("relapse", "language")),
+@dataclass
+class Silence:
+    """`since` is the last sign of the participant, if more are expected. `broken` silences began at these times."""
+
+    since: datetime | None = None
+    expected: bool = True
+    broken: list[datetime] = field(default_factory=list)
+
+    def add(self, new: Facts, silent_days: float) -> None:
+        marks: list[tuple[datetime, str]] = [
+            *((each.recorded_at, "") for each in new.submissions),
+            *((each.answered_at, "") for each in new.questionnaires),
+            *((each.at, each.kind) for each in new.events if each.kind not in ("relapse", "language")),
         ]
-    )
-    expected = True
-    for (at, status), following in zip(marks, [*marks[1:], None], strict=False):
-        expected = status == "active" if status else expected
-        due = at + timedelta(days=silent_days)
-        if expected and (following is None or following[0] > due):
+        for at, status in sorted(marks):
+            if self.since and at > self.since + timedelta(days=silent_days):
+                self.broken.append(self.since)
+            self.expected = status == "active" if status else self.expected
+            self.since = at if self.expected else None
+
+    def causes(self, silent_days: float) -> Iterator[Cause]:
+        """Includes the one that will start if nothing more arrives."""
+        for at in filter(None, [*self.broken, self.since]):
             message = f"Nothing arrived for {silent_days:g} days after {at:%Y-%m-%d}."
-            yield Cause("gone_silent", at.isoformat(), due, message, ended=following is not None)
-
-
-def poor_recordings(history: Sequence[Result], in_a_row: int) -> Iterator[Cause]:
-    for status, group in groupby(history, key=lambda result: result.status):
-        run = list(group)
-        if status == "refused" and len(run) >= in_a_row:
-            last = run[in_a_row - 1]
             yield Cause(
-                "poor_recordings",
-                last.session,
-                last.recorded_at,
-                f"{in_a_row} sessions in a row were refused. {REASON_ADVICE[last.reason] if last.reason else ''}",
-                {"reasons": [result.reason for result in run[:in_a_row]]},
-                ended=run[-1] is not history[-1],
+                "gone_silent", at.isoformat(), at + timedelta(days=silent_days), message, ended=at != self.since
             )
 
 
-def high_severities(votes: Iterable[tuple[Result, Severity]], live: set[str]) -> list[Cause]:
+@dataclass
+class Refusals:
+    """`run` holds the reasons for the latest sessions that were refused in a row, up to the one that is a cause."""
+
+    run: list[Reason] = field(default_factory=list)
+    causes: list[Cause] = field(default_factory=list)
+
+    def add(self, history: Sequence[Result], in_a_row: int) -> None:
+        for result in history:
+            if result.reason is None:
+                if len(self.run) == in_a_row:
+                    self.causes[-1] = replace(self.causes[-1], ended=True)
+                self.run = []
+            elif len(self.run) < in_a_row:
+                self.run = [*self.run, result.reason]
+                if len(self.run) == in_a_row:
+                    message = f"{in_a_row} sessions in a row were refused. {REASON_ADVICE[result.reason]}"
+                    details = {"reasons": self.run}
+                    self.causes.append(Cause("poor_recordings", result.session, result.recorded_at, message, details))
+
+
+def high_severities(before: Sequence[Cause], votes: Iterable[tuple[Result, Severity]], live: set[str]) -> list[Cause]:
     """One for each stretch of high votes. Only a session in `live`, which came after its model, starts one."""
-    causes: list[Cause] = []
+    causes = list(before)
     for result, severity in votes:
         running = bool(causes) and not causes[-1].ended
         if severity.state == "low" and running:
@@ -111,7 +137,7 @@ def high_severities(votes: Iterable[tuple[Result, Severity]], live: set[str]) ->
     return causes
 
 
-def voice_changes(changes: Iterable[Change], facts: Facts) -> Iterator[Cause]:
+def voice_changes(changes: Iterable[Change], last_answer: datetime | None) -> Iterator[Cause]:
     for change in changes:
         moves = changes_by_measure(change.shifts)
         phrases = [
@@ -125,5 +151,5 @@ def voice_changes(changes: Iterable[Change], facts: Facts) -> Iterator[Cause]:
             f"{', '.join(phrases)}. Please ask for a questionnaire.",
             {"since": change.since.at.isoformat(), "changes": moves, "size_sd": round(change.size_sd, 1)},
             # A questionnaire from the same visit was not an answer to the alert.
-            ended=any(each.answered_at > change.visit.at + timedelta(days=1) for each in facts.questionnaires),
+            ended=last_answer is not None and last_answer > change.visit.at + timedelta(days=1),
         )

@@ -1,15 +1,22 @@
 """The clinical state. Questionnaires and interviews set it; speech never does."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal
 
+from voicetrend_shared.records.base import Record
 from voicetrend_shared.records.facts import Facts
 from voicetrend_shared.records.questionnaires import Event, Questionnaire
 from voicetrend_shared.records.studies import Clinical
 
 ClinicalState = Literal["unknown", "symptomatic", "remission", "provisional_relapse", "relapse"]
+
+
+class ClinicalSummary(Record):
+    state: ClinicalState = "unknown"
+    score: float | None = None
+    as_of: datetime | None = None
 
 
 @dataclass(frozen=True)
@@ -22,12 +29,11 @@ class Turn:
     state: ClinicalState
 
 
-def course(facts: Facts, clinical: Clinical) -> Iterator[Turn]:
+def course(facts: Facts, clinical: Clinical, state: ClinicalState = "unknown") -> Iterator[Turn]:
     causes: list[tuple[datetime, Questionnaire | Event]] = [
         *((q.answered_at, q) for q in facts.questionnaires if q.instrument.startswith(clinical.instrument)),
         *((event.at, event) for event in facts.events if event.kind == "relapse"),
     ]
-    state: ClinicalState = "unknown"
     seen = set()
     for at, cause in sorted(causes, key=lambda each: each[0]):
         if isinstance(cause, Event):
@@ -39,6 +45,11 @@ def course(facts: Facts, clinical: Clinical) -> Iterator[Turn]:
         else:
             continue
         yield Turn(at, cause, before, state)
+
+
+def summed_up(before: ClinicalSummary, turns: Sequence[Turn]) -> ClinicalSummary:
+    totals = [before.score, *(turn.cause.total for turn in turns if isinstance(turn.cause, Questionnaire))]
+    return ClinicalSummary(state=turns[-1].state, score=totals[-1], as_of=turns[-1].at) if turns else before
 
 
 def _after(state: ClinicalState, total: float, remission_below: float, relapse_from: float) -> ClinicalState:

@@ -17,24 +17,33 @@ _REMEMBERED = 5
 
 @dataclass
 class _Setup:
+    """A phone and a format."""
+
     device: str | None
     formats: set[tuple[str | None, int | None, bool]]
-    shapes: list[np.ndarray] = field(default_factory=list)
+    shapes: list[list[float]] = field(default_factory=list)
 
     def other_phone(self, device: str | None, shape: np.ndarray | None) -> bool:
         if self.device and device:
             return self.device != device
         if shape is None or not self.shapes:
             return False
-        return bool(np.abs(self.shapes[-_REMEMBERED:] - shape).max(axis=1).min() > _OTHER_PHONE_DB)
+        return bool(np.abs(self.shapes - shape).max(axis=1).min() > _OTHER_PHONE_DB)
 
 
-def with_history(results: Sequence[Result]) -> tuple[list[Result], dict[str, int]]:
-    """Flag `results`, which are in order. Also numbers the set-up, a phone and a format, of each usable one."""
+@dataclass
+class Heard:
+    """The hashes of the audio so far, and the set-ups, of which one is `current`."""
+
+    audio: set[str] = field(default_factory=set)
+    setups: list[_Setup] = field(default_factory=list)
+    current: int = 0
+
+
+def with_history(results: Sequence[Result], heard: Heard) -> tuple[list[Result], dict[str, int]]:
+    """Flag `results`, which are in order, and add them to `heard`. Also numbers the set-up of each usable one."""
     history, numbers = [], {}
-    heard: set[str] = set()
-    setups: list[_Setup] = []
-    current = 0
+    setups, current = heard.setups, heard.current
     for result in results:
         usable = [recording for recording in result.recordings if recording.status == "ok"]
         if not usable:
@@ -55,13 +64,16 @@ def with_history(results: Sequence[Result]) -> tuple[list[Result], dict[str, int
             current = changes.index([]) if [] in changes else len(setups)
             setups += [_Setup(result.device, formats)] * (current == len(setups))
         setups[current].device = result.device or setups[current].device
-        setups[current].shapes += [] if shape is None else [shape]
-        numbers[result.session] = current
+        if shape is not None:
+            setups[current].shapes = [*setups[current].shapes, shape.tolist()][-_REMEMBERED:]
+        numbers[result.session] = heard.current = current
         recordings = tuple(
-            each.flagged(*flags, *[Flag.REPEATED_AUDIO] * (each.audio_sha256 in heard)) if each.status == "ok" else each
+            each.flagged(*flags, *[Flag.REPEATED_AUDIO] * (each.audio_sha256 in heard.audio))
+            if each.status == "ok"
+            else each
             for each in result.recordings
         )
-        heard.update(each.audio_sha256 for each in usable)
+        heard.audio.update(each.audio_sha256 for each in usable)
         history.append(result.model_copy(update={"recordings": recordings}))
     return history, numbers
 

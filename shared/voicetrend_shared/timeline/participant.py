@@ -1,35 +1,26 @@
 """A participant's timeline: the same for the same facts, study and time, in whatever order they came."""
 
-from dataclasses import dataclass, replace
+from collections import Counter
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Literal
 
 from pydantic import Field
 
-from voicetrend_shared.change.detector import detect
-from voicetrend_shared.change.voice import PRIOR, voice_series
 from voicetrend_shared.records.alerts import AlertState
 from voicetrend_shared.records.base import Record
 from voicetrend_shared.records.facts import Facts
-from voicetrend_shared.records.questionnaires import Event, Participation, Questionnaire
+from voicetrend_shared.records.questionnaires import Event, Participation
 from voicetrend_shared.records.results import Result, Total
 from voicetrend_shared.records.sessions import Submission
-from voicetrend_shared.timeline import causes
-from voicetrend_shared.timeline.adherence import Adherence, adherence_at, participation
+from voicetrend_shared.timeline.adherence import Adherence, participation
+from voicetrend_shared.timeline.aggregates import END, Aggregates, Stretch
 from voicetrend_shared.timeline.alerts import Reconciliation, reconcile
-from voicetrend_shared.timeline.clinical import ClinicalState, Turn, course
+from voicetrend_shared.timeline.clinical import ClinicalState, ClinicalSummary
 from voicetrend_shared.timeline.context import Context
-from voicetrend_shared.timeline.history import with_history
+from voicetrend_shared.timeline.counters import Counters, Counts
 from voicetrend_shared.timeline.pairing import anchored_totals
-from voicetrend_shared.timeline.severity import Severity, State, session_threshold, severities, unvoted
-
-_TREND = 26
-
-
-class ClinicalSummary(Record):
-    state: ClinicalState = "unknown"
-    score: float | None = None
-    as_of: datetime | None = None
+from voicetrend_shared.timeline.severity import Severity, State, session_threshold
 
 
 class Summary(Record):
@@ -81,20 +72,35 @@ class Derived:
     facts: Facts
     context: Context
     summary: Summary
-    history: list[Result]
+    stretch: Stretch
     pending: list[Submission]
-    votes: dict[str, Severity]
-    turns: list[Turn]
+    counts: Counts
     reconciliation: Reconciliation
     wake_at: datetime | None
 
+    def counters(self) -> Counters:
+        summary = self.summary
+        return {
+            ("participants", summary.severity.state): 1,
+            ("clinical", summary.clinical.state): 1,
+            ("sessions", "pending"): summary.pending,
+            ("visits", "expected"): summary.adherence.expected,
+            ("visits", "met"): summary.adherence.met,
+            **Counter(("alerts", alert.kind, alert.status) for alert in summary.alerts),
+            **self.counts.sums,
+            **self.counts.drift(self.context),
+        }
+
     def timeline(self) -> Timeline:
-        anchored = anchored_totals(self.history, self.facts.questionnaires, self.context.study.settings.pairing_days)
+        """It has only what was rolled over, so derive this from all of the facts."""
+        anchored = anchored_totals(
+            self.stretch.history, self.facts.questionnaires, self.context.study.settings.pairing_days
+        )
         sessions: list[ScoredSession | PendingSession] = [
-            *(self._scored(result, anchored.get(result.session)) for result in self.history),
+            *(self._scored(result, anchored.get(result.session)) for result in self.stretch.history),
             *(PendingSession(session=each.session, recorded_at=each.recorded_at) for each in self.pending),
         ]
-        states = {turn.cause.slot: turn.state for turn in self.turns}
+        states = {turn.cause.slot: turn.state for turn in self.stretch.turns}
         return Timeline(
             summary=self.summary,
             sessions=sorted(sessions, key=lambda each: (each.recorded_at, each.session)),
@@ -110,7 +116,7 @@ class Derived:
         )
 
     def _scored(self, result: Result, anchored: Total | None) -> ScoredSession:
-        severity, vote = self.votes.get(result.session), None
+        severity, vote = self.stretch.votes.get(result.session), None
         if severity and result.prediction:
             threshold = session_threshold(self.context.study.settings.voting, result.prediction.threshold)
             vote = "high" if result.prediction.probability >= threshold else "low"
@@ -119,65 +125,38 @@ class Derived:
 
 def timeline_as_of(facts: Facts, context: Context, as_of: datetime) -> Timeline:
     """From what had happened by then. Its alerts are those that the facts call for, without their handling."""
-    earlier = replace(
-        facts,
-        submissions=[each for each in facts.submissions if each.recorded_at <= as_of],
-        results={
-            key: [each for each in results if each.recorded_at <= as_of] for key, results in facts.results.items()
-        },
-        questionnaires=[each for each in facts.questionnaires if each.answered_at <= as_of],
-        events=[each for each in facts.events if each.at <= as_of],
-        alerts=[],
-        steps=[],
-    )
-    return derive(earlier, context, as_of).timeline()
+    return derive(facts.during(lambda at: at <= as_of), context, as_of).timeline()
 
 
-def derive(facts: Facts, context: Context, now: datetime) -> Derived:
-    settings = context.study.settings
-    history, setups = with_history(facts.results.get(context.scoring.id, []))
+def derive(facts: Facts, context: Context, now: datetime, before: Aggregates | None = None) -> Derived:
+    """`before` stands for the earlier facts, and is used up."""
+    settings, totals = context.study.settings, before or Aggregates()
     pending = facts.unscored(context.scoring.id)
-    votes = list(severities(history, settings.voting))
-    turns = list(course(facts, settings.clinical))
+    stretch = totals.roll(facts, context, END)
+    reconciliation = reconcile(facts, totals.causes(context, scored=not pending), context, now, scored=not pending)
 
-    found = [*causes.suicidality(facts), *causes.relapses(turns), *causes.silences(facts, settings.alerts.silent_days)]
-    if not pending:
-        live = {s.session for s in facts.submissions if context.promotion and s.accepted_at >= context.promotion.at}
-        found += causes.poor_recordings(history, settings.alerts.refusals_in_a_row)
-        found += causes.high_severities(votes, live)
-        for visits in voice_series(history, setups, settings):
-            changes = detect(visits, [PRIOR, *context.cohorts], threshold=settings.alerts.change_threshold)
-            found += causes.voice_changes(changes, facts)
-    reconciliation = reconcile(facts, found, context, now, scored=not pending)
-
-    severity, wakes = votes[-1][1] if votes else unvoted(history, context.scoring.model), [reconciliation.wake_at]
+    severity, wakes = totals.poll.severity(context.scoring.model), [reconciliation.wake_at]
     if severity.as_of:
         stale_at = severity.as_of + timedelta(days=settings.voting.stale_days)
         severity = severity.model_copy(update={"state": "stale"}) if now >= stale_at else severity
         wakes += [stale_at] * (now < stale_at)
     if severity.model and context.model:
         severity = severity.model_copy(update={"validation": context.model.validation(context.study.name)})
-    totals = [turn.cause.total for turn in turns if isinstance(turn.cause, Questionnaire)]
-    contacts = [each.recorded_at for each in facts.submissions] + [each.answered_at for each in facts.questionnaires]
-    adherence, next_visit = adherence_at(facts, settings.visit_days, now)
-    usable = sum(result.status == "ok" for result in history)
+    adherence, next_visit = totals.attendance.adherence(facts.events, settings.visit_days, now)
     summary = Summary(
         participant=facts.participant,
         simulated=context.study.simulated,
         status=participation(facts.events, now),
-        last_contact_at=max(contacts, default=None),
-        sessions=usable,
+        last_contact_at=totals.attendance.last_contact,
+        sessions=totals.counts.sessions("ok"),
         pending=len(pending),
-        refused=len(history) - usable,
-        questionnaires=len(facts.questionnaires),
+        refused=totals.counts.sessions("refused"),
+        questionnaires=totals.counts.questionnaires,
         adherence=adherence,
         severity=severity,
-        trend=[result.prediction.probability for result, _ in votes[-_TREND:] if result.prediction],
-        clinical=ClinicalSummary(state=turns[-1].state, score=totals[-1] if totals else None, as_of=turns[-1].at)
-        if turns
-        else ClinicalSummary(),
+        trend=totals.poll.trend,
+        clinical=totals.clinical,
         alerts=reconciliation.alerts,
     )
-    by_session = {result.session: each for result, each in votes}
     wake_at = min(filter(None, [*wakes, next_visit]), default=None)
-    return Derived(facts, context, summary, history, pending, by_session, turns, reconciliation, wake_at)
+    return Derived(facts, context, summary, stretch, pending, totals.counts, reconciliation, wake_at)

@@ -1,6 +1,7 @@
 """The rolling vote of a participant's sessions."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Literal
 
@@ -9,12 +10,14 @@ from pydantic import Field
 from voicetrend_shared.records.base import Record
 from voicetrend_shared.records.bundles import Validation
 from voicetrend_shared.records.findings import Flag
-from voicetrend_shared.records.results import Result
+from voicetrend_shared.records.results import Prediction, Result
 from voicetrend_shared.records.studies import Voting
 from voicetrend_shared.timeline.history import is_repeat
 from voicetrend_shared.voting.tally import Tally, vote
 
 State = Literal["no_model", "insufficient_data", "low", "high", "indeterminate", "stale"]
+_TREND = 26
+_NOT_COVERED = {Flag.TASK_NOT_COVERED, Flag.LANGUAGE_NOT_COVERED}
 
 
 class Votes(Record):
@@ -32,35 +35,49 @@ class Severity(Record):
     validation: Validation | None = Field(None, description="How the model did on people it had not heard")
 
 
-def severities(history: Sequence[Result], voting: Voting) -> Iterator[tuple[Result, Severity]]:
-    """The severity after each session that votes. `history` is in order and has its flags."""
-    voters: list[tuple[datetime, float]] = []
-    for result in history:
-        if result.prediction is None or is_repeat(result):
-            continue
-        voters = [*voters, (result.recorded_at, result.prediction.probability)][-voting.sessions :]
-        ages = electorate([at for at, _ in voters], voting)
-        severity = Severity(state="insufficient_data", as_of=result.recorded_at, model=result.prediction.model)
-        if len(ages) >= voting.min_sessions:
-            counted = tally([p for _, p in voters[-len(ages) :]], ages, voting, threshold=result.prediction.threshold)
-            severity = Severity(
-                state=counted.verdict,
-                probability=counted.probability,
-                threshold=counted.threshold,
-                votes=Votes(high=counted.high, low=counted.low),
-                as_of=severity.as_of,
-                model=severity.model,
-            )
-        yield result, severity
+@dataclass
+class Poll:
+    """`voters` are the latest sessions' times and probabilities. `covered` is None until a recording is usable."""
 
+    voters: list[tuple[datetime, float]] = field(default_factory=list)
+    trend: list[float] = field(default_factory=list)
+    latest: Severity | None = None
+    covered: bool | None = None
 
-def unvoted(history: Sequence[Result], model: str | None) -> Severity:
-    """The severity where no session has voted."""
-    flags = [set(each.flags) for result in history for each in result.recordings if each.status == "ok"]
-    uncovered = flags and all(each & {Flag.TASK_NOT_COVERED, Flag.LANGUAGE_NOT_COVERED} for each in flags)
-    return (
-        Severity(state="no_model") if model is None or uncovered else Severity(state="insufficient_data", model=model)
-    )
+    def add(self, history: Sequence[Result], voting: Voting) -> list[tuple[Result, Severity]]:
+        """The severity after each session that votes. `history` is in order and has its flags."""
+        votes = []
+        for result in history:
+            for each in result.recordings:
+                if each.status == "ok":
+                    self.covered = self.covered or _NOT_COVERED.isdisjoint(each.flags)
+            if result.prediction and not is_repeat(result):
+                self.voters = [*self.voters, (result.recorded_at, result.prediction.probability)][-voting.sessions :]
+                self.trend = [*self.trend, result.prediction.probability][-_TREND:]
+                self.latest = self._vote(result.prediction, voting)
+                votes.append((result, self.latest))
+        return votes
+
+    def severity(self, model: str | None) -> Severity:
+        if self.latest:
+            return self.latest
+        if model is None or self.covered is False:
+            return Severity(state="no_model")
+        return Severity(state="insufficient_data", model=model)
+
+    def _vote(self, prediction: Prediction, voting: Voting) -> Severity:
+        ages, as_of = electorate([at for at, _ in self.voters], voting), self.voters[-1][0]
+        if len(ages) < voting.min_sessions:
+            return Severity(state="insufficient_data", as_of=as_of, model=prediction.model)
+        counted = tally([p for _, p in self.voters[-len(ages) :]], ages, voting, threshold=prediction.threshold)
+        return Severity(
+            state=counted.verdict,
+            probability=counted.probability,
+            threshold=counted.threshold,
+            votes=Votes(high=counted.high, low=counted.low),
+            as_of=as_of,
+            model=prediction.model,
+        )
 
 
 def electorate(times: Sequence[datetime], voting: Voting) -> list[float]:
