@@ -13,11 +13,14 @@ import parselmouth
 import scipy.stats
 import torch
 from parselmouth.praat import call
+from safetensors.torch import load
 
 from voicetrend_models.audio import SAMPLE_RATE
 from voicetrend_models.audio.decoding import decode_all
-from voicetrend_models.inference.model import Model
+from voicetrend_models.inference.model import as_module
+from voicetrend_models.inference.reading import build_network
 from voicetrend_models.networks.parallel_cnn import CHUNKS
+from voicetrend_models.recipes import Recipe
 from voicetrend_models.windows import padded, window_starts
 from voicetrend_shared.bundle_files import Bundle
 
@@ -128,15 +131,19 @@ def _chunk_by_chunk(network, windows):
 def _model(folder, device):
     torch.set_num_threads(1)
     bundle = Bundle.read(folder)
-    return Model(bundle.info, bundle.weights, torch.device(device))
+    recipe = Recipe.model_validate((spec := bundle.info.model).recipe)
+    (part,) = recipe.parts
+    plain = [[build_network(part, spec.coverage, spec.outputs)] for _ in spec.members]
+    as_module(plain).load_state_dict(load(bundle.weights))
+    return recipe, plain[0][0].to(device).eval()
 
 
 @torch.inference_mode()
 def score(folder, device, data):
-    model, samples = _model(folder, device), decode_all(data)
-    name, network = model.recipe.name, model.members[0][0]
+    (recipe, network), samples = _model(folder, device), decode_all(data)
+    name = recipe.name
     if name == "whisper-probe":
-        rows = _whisper_means(samples, model.recipe.parts[0].features.encoder, device)
+        rows = _whisper_means(samples, recipe.parts[0].features.encoder, device)
     else:
         rows = torch.as_tensor(FEATURES[name](samples), dtype=torch.float32, device=device)
     rows = torch.nn.functional.pad(rows, (0, network.shape.columns - rows.shape[1]))

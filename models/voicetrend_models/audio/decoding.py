@@ -22,8 +22,10 @@ Samples = NDArray[np.float32]
 _OPTIONS = {
     "format_whitelist": "mov,aac,amr,matroska,ogg,mp3,flac,wav,w64,aiff,caf,asf",
     "protocol_whitelist": "none",
+    # Otherwise the whole of a WAV is searched for surround sound in disguise, which takes longer than decoding it.
+    "max_probe_packets": "2",
 }
-_CHUNK = 10 * SAMPLE_RATE
+_CHUNK_S = 10
 _FULL_SCALE_LIMIT = 2.0**31
 
 
@@ -89,10 +91,21 @@ def _frames(container: av.container.InputContainer, decoding: Decoding) -> Itera
 def _resampled(frames: Iterator[av.AudioFrame]) -> Iterator[Samples]:
     # A stream may change its rate or channels part-way, and a resampler is built for one of each.
     for _, run in groupby(frames, key=lambda f: (f.sample_rate, f.format.name, f.layout.nb_channels)):
-        resampler = av.AudioResampler("flt", "mono", SAMPLE_RATE, frame_size=_CHUNK)
-        for frame in chain(run, [None]):
+        resampler = av.AudioResampler("fltp", "mono", SAMPLE_RATE)
+        for frame in chain(_joined(run), [None]):
             for resampled in resampler.resample(frame):
                 yield resampled.to_ndarray()[0].astype(np.float32, copy=False)
+
+
+def _joined(frames: Iterator[av.AudioFrame]) -> Iterator[av.AudioFrame]:
+    """A call to the resampler costs more than decoding a small frame does."""
+    waiting = av.AudioFifo()
+    for frame in frames:
+        frame.pts = None
+        waiting.write(frame)
+        if waiting.samples >= _CHUNK_S * min(frame.sample_rate, SAMPLE_RATE):
+            yield from filter(None, [waiting.read()])
+    yield from filter(None, [waiting.read()])
 
 
 def _serve(parent: Connection) -> None:

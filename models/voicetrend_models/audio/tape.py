@@ -66,7 +66,9 @@ def blockwise(function: Callable[[Tensor], Tensor], rows: Tensor) -> Tensor:
     result = first.new_empty((len(rows), *first.shape[1:]))
     result[:size] = first
     for start in range(size, len(rows), size):
-        result[start : start + size] = function(rows[start : start + size])
+        # A CPU compiles a kernel for each shape, so there the last block overlaps the one before.
+        block = slice(-size, None) if rows.is_cpu and start + size > len(rows) else slice(start, start + size)
+        result[block] = function(rows[block])
     return result
 
 

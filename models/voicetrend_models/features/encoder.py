@@ -11,6 +11,7 @@ from pydantic import Field
 from torch import Tensor
 from torch.nn import functional
 
+from voicetrend_models.arithmetic import FrozenLinear, half_precision
 from voicetrend_models.audio import SAMPLE_RATE
 from voicetrend_models.audio.spectra import power
 from voicetrend_models.audio.tape import HOP
@@ -23,7 +24,8 @@ from voicetrend_shared.errors import InputError
 
 _WHISPER_FFT = 400
 _STEP = 2 * HOP
-_WINDOWS_AT_ONCE = {"cpu": 4, "cuda": 128}
+# Alone, a window's rounding does not depend on what else is in its batch.
+_WINDOWS_AT_ONCE = {"cpu": 1, "cuda": 128}
 
 
 @cache
@@ -38,11 +40,19 @@ def _encoder(name: str, device: torch.device) -> tuple[Any, str]:
         # That one is used only in pretraining, and is random where a checkpoint leaves it out.
         if key != "masked_spec_embed":
             checksum.update(weight.contiguous().numpy())
+    if model.config.model_type == "whisper":
+        for parent in list(encoder.modules()):
+            for child, layer in parent.named_children():
+                if isinstance(layer, torch.nn.Linear):
+                    setattr(parent, child, FrozenLinear(layer.weight, layer.bias).to(half_precision(device)))
     return encoder.to(device).eval(), checksum.hexdigest()
 
 
 def _whisper_layers(encoder: Any, waveforms: Tensor) -> Sequence[Tensor]:
-    """Whisper's own forward pass insists on 30 s. The same layers on a short window cost far less."""
+    """Whisper's own forward pass insists on 30 s. The same layers on a short window cost far less.
+
+    Their products are in half precision, and the sums that pass from layer to layer in float32.
+    """
     taper = torch.hann_window(_WHISPER_FFT, device=waveforms.device)
     spectra = power(torch.stft(waveforms, _WHISPER_FFT, HOP, window=taper, return_complex=True))[..., :-1]
     mel = (mel_bank(encoder.config.num_mel_bins, _WHISPER_FFT, waveforms.device).T @ spectra).clamp_min(1e-10).log10()

@@ -61,9 +61,10 @@ class Model:
             ]
             for member in spec.members
         ]
-        module = as_module(self.members)
-        module.load_state_dict(load(weights))
-        module.to(device).eval()
+        as_module(self.members).load_state_dict(load(weights))
+        for networks in self.members:
+            for network in networks:
+                network.freeze(device)
 
     def outputs(self, units: Callable[[Part], Iterable[Tensor]]) -> Outputs:
         spec = self.info.model

@@ -8,6 +8,7 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
+from voicetrend_models.arithmetic import fold_batch_norms
 from voicetrend_shared.records.base import Record
 
 _OUTLIER = 8
@@ -62,6 +63,10 @@ class Network(nn.Module):
         self.centre.copy_(centre.nan_to_num())
         # A column that did not vary in training is switched off, not amplified.
         self.spread.copy_(torch.where(spread > 1e-6 * centre.abs() + 1e-12, spread, torch.inf))
+
+    def freeze(self, device: torch.device) -> None:
+        """Make it fast to score with. After this it cannot be trained or saved."""
+        fold_batch_norms(self.to(device).eval())
 
     def scaled(self, rows: Tensor) -> Tensor:
         """What is missing becomes the centre."""

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+from voicetrend_models.arithmetic import half_precision
 from voicetrend_models.networks.base import Architecture, Network, Shape, dense, masked_mean
 
 # Blocks in each stage, and whether they are bottlenecks (He and others, 2016).
@@ -31,7 +32,7 @@ class _Residual(nn.Module):
             plan = [(inputs, width, 1, 1), (width, width, 3, stride), (width, self.channels, 1, 1)]
         else:
             plan = [(inputs, width, 3, stride), (width, width, 3, 1)]
-        layers = [layer for step in plan for layer in (*_conv(*step, padding=step[2] // 2), nn.ReLU())]
+        layers = [layer for step in plan for layer in (*_conv(*step, padding=step[2] // 2), nn.ReLU(inplace=True))]
         self.path = nn.Sequential(*layers[:-1])
         # Each block starts as the identity, which lets a deep network learn in few steps.
         nn.init.zeros_(next(self.path[-1].parameters()))
@@ -39,14 +40,15 @@ class _Residual(nn.Module):
         self.skip = nn.Sequential(*(_conv(inputs, self.channels, 1, stride, padding=0) if reshapes else []))
 
     def forward(self, image: Tensor) -> Tensor:
-        return torch.relu(self.path(image) + self.skip(image))
+        total: Tensor = self.path(image).add_(self.skip(image))
+        return total.relu_()
 
 
 class ResNet(Network):
     def __init__(self, settings: Architecture, shape: Shape) -> None:
         super().__init__(settings, shape)
         depths, bottleneck = RESNETS[settings.name]
-        self.body = nn.Sequential(*_conv(1, 64, 7, 2, padding=3), nn.ReLU(), nn.MaxPool2d(3, 2, 1))
+        self.body = nn.Sequential(*_conv(1, 64, 7, 2, padding=3), nn.ReLU(inplace=True), nn.MaxPool2d(3, 2, 1))
         channels = 64
         for stage, depth in enumerate(depths):
             for index in range(depth):
@@ -55,8 +57,12 @@ class ResNet(Network):
                 channels = block.channels
         self.head = nn.Sequential(nn.Dropout(settings.dropout), nn.Linear(channels, shape.outputs))
 
+    def freeze(self, device: torch.device) -> None:
+        super().freeze(device)
+        self.body.to(half_precision(device), memory_format=torch.channels_last)  # type: ignore[call-overload]
+
     def read(self, rows: Tensor, mask: Tensor) -> Tensor:
-        steps = self.body(_image(rows)).mean(dim=2).mT
+        steps = self.body(_image(rows).to(next(self.body.parameters()).dtype)).float().mean(dim=2).mT
         outputs: Tensor = self.head(masked_mean(steps, mask[:, ::_RESNET_STRIDE]))
         return outputs
 
@@ -71,14 +77,14 @@ class FlatCnn(Network):
             plan += [(384, 384, 3, 1, False), (384, 256, 3, 1, True)]
             self.body = nn.Sequential()
             for index, (*step, pools) in enumerate(plan, start=1):
-                self.body.extend([*_conv(*step, padding=0), nn.ReLU()])
+                self.body.extend([*_conv(*step, padding=0), nn.ReLU(inplace=True)])
                 if pools:
                     # Unpadded, 125 frames are too few to be halved three times, so the second keeps them.
                     self.body.append(nn.MaxPool2d(3, 2) if index != 2 else nn.MaxPool2d((3, 1), (2, 1)))
         else:
             self.body = nn.Sequential(
-                *(nn.Conv2d(1, 32, 3), nn.ReLU(), nn.MaxPool2d((4, 3))),
-                *(nn.Conv2d(32, 32, 3), nn.ReLU(), nn.MaxPool2d((4, 3))),
+                *(nn.Conv2d(1, 32, 3), nn.ReLU(inplace=True), nn.MaxPool2d((4, 3))),
+                *(nn.Conv2d(32, 32, 3), nn.ReLU(inplace=True), nn.MaxPool2d((4, 3))),
             )
         with torch.no_grad():
             flat = self.body.eval()(torch.zeros(1, 1, shape.columns, shape.rows)).numel()

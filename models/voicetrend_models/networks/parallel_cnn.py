@@ -23,7 +23,9 @@ def _branch(settings: Architecture, columns: int, kernel: int, *, planar: bool) 
         slides = planar and depth < len(_CHANNELS)
         size, padding = (kernel, kernel if slides else height), (kernel // 2, kernel // 2 if slides else 0)
         norm = nn.BatchNorm2d(channels) if settings.batch_norm else nn.Identity()
-        layers.extend([nn.Conv2d(inputs, channels, size, 2, padding), norm, nn.ReLU(), nn.Dropout2d(settings.dropout)])
+        layers.extend(
+            [nn.Conv2d(inputs, channels, size, 2, padding), norm, nn.ReLU(inplace=True), nn.Dropout2d(settings.dropout)]
+        )
         inputs, height = channels, -(-height // 2)
     return layers
 

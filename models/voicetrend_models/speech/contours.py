@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from voicetrend_models.arithmetic import FrozenLinear
 from voicetrend_models.audio import SAMPLE_RATE
 from voicetrend_models.audio.decoding import Samples
 from voicetrend_models.audio.spectra import decibels, power
@@ -43,8 +44,6 @@ class Contours:
 
 class ContourTracer(nn.Module):
     window: Tensor
-    bank: Tensor
-    ripples: Tensor
 
     def __init__(self) -> None:
         super().__init__()
@@ -54,31 +53,32 @@ class ContourTracer(nn.Module):
         self.register_buffer("window", functional.pad(torch.hann_window(WINDOW), (margin, margin)))
         hz = torch.fft.rfftfreq(FFT, 1 / SAMPLE_RATE)
         bank = [(low <= hz) & (hz < high) for low, high in pairwise(BAND_EDGES_HZ)]
-        self.register_buffer("bank", torch.stack(bank, dim=1).float())
+        self.bands = FrozenLinear(torch.stack(bank).float())
         low = hz[hz < _CEPSTRUM_HZ]
         taper = torch.hann_window(len(low), periodic=False).sqrt()
         periods_s = torch.arange(1 / CEILING_HZ, 1 / FLOOR_HZ, 1 / 8000)
         ripples = taper[:, None] * torch.cos(2 * torch.pi * low[:, None] * periods_s) * 2 / taper.sum()
-        self.register_buffer("ripples", ripples - ripples.mean(dim=0))
+        self.ripples = FrozenLinear((ripples - ripples.mean(dim=0)).T)
 
     def _cepstral_peak(self, spectra: Tensor) -> Tensor:
         """The amplitude of the strongest regular ripple in the log spectrum.
 
         The spectrum is filled up to a floor under its own peak, so noise beneath that floor has no effect.
         """
-        low = spectra[:, : len(self.ripples)]
+        low = spectra[:, : self.ripples.weight.shape[1]]
         floored = low + low.amax(dim=1, keepdim=True) * 10 ** (-_CEPSTRUM_DEPTH_DB / 10)
-        return (decibels(floored) @ self.ripples).amax(dim=1, keepdim=True)
+        heights: Tensor = self.ripples(decibels(floored))
+        return heights.amax(dim=1, keepdim=True)
 
     def _describe(self, frames: Tensor) -> Tensor:
         spectra = power(torch.fft.rfft(frames * self.window))
         peak = frames[:, FFT // 2 : FFT // 2 + HOP].abs().amax(dim=1, keepdim=True)
-        return torch.cat([spectra @ self.bank, self.candidates(spectra), self._cepstral_peak(spectra), peak], 1)
+        return torch.cat([self.bands(spectra), self.candidates(spectra), self._cepstral_peak(spectra), peak], 1)
 
     def forward(self, tape: Tape) -> list[Contours]:
         speech = self.detector(tape)
         described = blockwise(self._describe, tape.frames(FFT))
         speech = speech[torch.arange(len(described), device=speech.device) * HOP // DETECTOR_HOP]
-        bands, hz, strength, rest = torch.split(described.cpu(), [self.bank.shape[1], CANDIDATES, CANDIDATES, 2], 1)
+        bands, hz, strength, rest = torch.split(described.cpu(), [len(self.bands.weight), CANDIDATES, CANDIDATES, 2], 1)
         columns = [column.numpy() for column in (speech.cpu(), bands, hz, strength, *rest.T)]
         return [Contours(*(column[span] for column in columns)) for span in tape.spans()]

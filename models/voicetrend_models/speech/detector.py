@@ -13,6 +13,7 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 from torch.nn import functional
 
+from voicetrend_models.arithmetic import FrozenLinear
 from voicetrend_models.audio.decoders import Decoded
 from voicetrend_models.audio.decoding import decode_all
 from voicetrend_models.audio.spectra import power
@@ -27,14 +28,12 @@ _PIECE = 64
 _WARM_UP = 16
 
 
-def _as_linear(weight: Tensor, bias: Tensor, *, steps: int, stride: int) -> nn.Linear:
+def _as_linear(weight: Tensor, bias: Tensor, *, steps: int, stride: int) -> FrozenLinear:
     """A convolution over a few steps, as one matrix on (step, channel) vectors. It is faster that way."""
     channels = weight.shape[1]
     units = torch.eye(steps * channels).view(-1, steps, channels).transpose(1, 2)
     responses = functional.conv1d(units, weight, stride=stride, padding=1).transpose(1, 2)
-    linear = nn.Linear(steps * channels, responses[0].numel())
-    linear.load_state_dict({"weight": responses.flatten(1).T, "bias": bias.repeat(responses.shape[1])})
-    return linear
+    return FrozenLinear(responses.flatten(1).T, bias.repeat(responses.shape[1]))
 
 
 class SpeechDetector(nn.Module):

@@ -5,6 +5,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from voicetrend_models.arithmetic import FrozenLinear
 from voicetrend_models.audio import SAMPLE_RATE
 from voicetrend_models.audio.decoding import Samples
 
@@ -22,7 +23,6 @@ _LONGEST_PATH = 100
 
 
 class PitchCandidates(nn.Module):
-    basis: Tensor
     lags: Tensor
 
     def __init__(self) -> None:
@@ -35,12 +35,12 @@ class PitchCandidates(nn.Module):
         window_correlation = window_power @ cosines
         hz = bins * SAMPLE_RATE / FFT
         band = ((hz - 30) / 30).clamp(0, 1) * ((_BAND_HZ - hz) / 800).clamp(0, 1)
-        self.register_buffer("basis", (band[:, None] * cosines / window_correlation)[hz < _BAND_HZ])
+        self.correlate = FrozenLinear((band[:, None] * cosines / window_correlation)[hz < _BAND_HZ].T)
         self.register_buffer("lags", lags)
 
     def forward(self, spectra: Tensor) -> Tensor:
         """(frames, bins) power in; (frames, 2 * CANDIDATES) out: pitches in Hz, then their strengths."""
-        correlation = spectra[:, : len(self.basis)] @ self.basis
+        correlation = self.correlate(spectra[:, : self.correlate.weight.shape[1]])
         r = correlation[:, 1:] / correlation[:, :1].clamp_min(1e-12)
         left, middle, right = r[:, :-2], r[:, 1:-1], r[:, 2:]
         # Positive only at a local maximum.

@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.nn import functional
 from torchaudio.functional import mask_along_axis_iid
 
+from voicetrend_models.arithmetic import has_bfloat16
 from voicetrend_models.inference.reading import build_network, read, run
 from voicetrend_models.networks.base import Network
 from voicetrend_models.recipes import Part
@@ -77,7 +78,7 @@ class Trainer:
         stateful: dict[str, Any] = {"network": network, "optimiser": optimiser, "cycle": cycle}
         for name in stateful.keys() & state.keys():
             stateful[name].load_state_dict(state[name])
-        half = schedule.bfloat16 and _has_bfloat16(self._device)
+        half = schedule.bfloat16 and has_bfloat16(self._device)
         saved, epochs = time.monotonic(), range(state["epoch"], schedule.epochs)
         for epoch in self.dataset.cache.track(epochs, f"Training {part.network.name}", len(epochs)):
             rng = np.random.default_rng([seed, epoch])
@@ -156,9 +157,3 @@ def _spec_augment(window: Tensor, network: Network) -> Tensor:
     for axis in (1, 2):
         masked = mask_along_axis_iid(masked, masked.shape[axis] // 8, blank, axis)
     return masked[0]
-
-
-def _has_bfloat16(device: torch.device) -> bool:
-    if device.type == "cuda":
-        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
-    return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
