@@ -1,4 +1,4 @@
-"""What size does to a study: the dashboard's first page, and the importer's memory.
+"""What size does to a study: the dashboard's first page, and the commands that go through all of its data.
 
 python -m benchmarks.large_study
 """
@@ -8,9 +8,10 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks.measuring import measured, timed
+from benchmarks.measuring import gigabytes, measured, print_row, timed
 from tests.radar.records import data_uri, record, write_export
 from tests.running import eventually, up
+from voicetrend_models.simulation.corpus import write_corpus
 from voicetrend_services.backend import open_backend
 from voicetrend_services.settings import Settings
 from voicetrend_shared.records.questionnaires import Questionnaire
@@ -54,13 +55,39 @@ def import_cost(system, folder, sessions):
     return measured("import", folder, "--study", folder.name, "--data", system.data)
 
 
+def cost(measurement):
+    return f"{measurement[1]:.1f} s, {gigabytes(measurement[2])}"
+
+
+def stored_costs(folder, sessions):
+    """Import, export and rebuild, in a system of their own."""
+    with up(folder / "data") as system:
+        costs = [import_cost(system, folder / "s", sessions)]
+        assert costs[0][0]["sessions"] == sessions
+        eventually(lambda: system.metric("voicetrend_sessions", status="refused") == sessions, 600)
+        costs.append(measured("export", "--study", "s", "--out", folder / "tables", "--data", system.data))
+        costs.append(measured("rebuild", "--data", system.data))
+    return map(cost, costs)
+
+
+def learning_costs(folder, people):
+    """Training from nothing, and then evaluating with the features that it cached."""
+    common = [write_corpus(folder, people=people, sessions=2), "--cache", folder]
+    return map(cost, [measured("train", *common, "--out", folder / "model"), measured("evaluate", *common)])
+
+
 def main():
-    with TemporaryDirectory() as scratch, up(Path(scratch) / "data") as system:
-        for people in (100, 10_000):
-            print(f"First page with {people:,} participants: {1000 * first_page_s(system, people):.1f} ms", flush=True)
-        for sessions in (2000, 20_000):
-            done, seconds, peak = import_cost(system, Path(scratch) / f"export-{sessions}", sessions)
-            print(f"Importing {done['sessions']:,} sessions: {seconds:.0f} s, {peak / 2**20:.0f} MB", flush=True)
+    print_row("What", "Small", "Large", header=True)
+    with TemporaryDirectory() as scratch:
+        with up(Path(scratch) / "data") as system:
+            pages = [f"{1000 * first_page_s(system, people):.1f} ms" for people in (100, 10_000)]
+        print_row("The first page: 100 or 10,000 participants", *pages)
+        stored = [stored_costs(Path(scratch) / str(sessions), sessions) for sessions in (2000, 20_000)]
+        for name, *costs in zip(("import", "export", "rebuild"), *stored, strict=True):
+            print_row(f"`{name}`: 2,000 or 20,000 sessions", *costs)
+        learning = [learning_costs(Path(scratch) / str(people), people) for people in (16, 160)]
+        for name, *costs in zip(("train", "evaluate"), *learning, strict=True):
+            print_row(f"`{name}`: 32 or 320 sessions", *costs)
 
 
 if __name__ == "__main__":

@@ -97,6 +97,6 @@ def latency_p95(system, files):
         started = time.perf_counter()
         phone.upload(number, form)
         while b'"status":"pending"' in phone.ask("GET", number, "timeline")[1]:
-            time.sleep(0.01)
+            time.sleep(0.005)
         seconds.append(time.perf_counter() - started)
     return np.percentile(seconds, 95)

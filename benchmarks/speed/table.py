@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
+import torch
 
 from benchmarks.measuring import apart, gigabytes, print_row, quick_bundle
 from benchmarks.speed import offline, serving, tracking
@@ -33,11 +34,7 @@ class Run:
     folder: Path
 
     def bundle(self, recipe, **options):
-        return apart(_bundle, self.folder, recipe, options)
-
-
-def _bundle(folder, recipe, options):
-    return quick_bundle(folder, recipe, **options)
+        return quick_bundle(self.folder, recipe, **options)
 
 
 def row(what, ours, against, theirs, ratio, target, memory=0, *, at_most=False):
@@ -110,12 +107,6 @@ def tracker(run):
     print_row("Redis, for a session and a PHQ-8", f"{stored / 1000:.1f} kB", "", "", "", "")
 
 
-def _has_cuda():
-    import torch
-
-    return torch.cuda.is_available()
-
-
 def _random_whisper_small(folder):
     from transformers import WhisperConfig, WhisperModel
 
@@ -125,9 +116,9 @@ def _random_whisper_small(folder):
 
 def gpu(run, device="cuda", count=4000):
     """Each row is printed only if the device's probabilities are the CPU's, within the documented tolerance."""
-    if device == "cuda" and not apart(_has_cuda):
+    if device == "cuda" and not torch.cuda.is_available():
         return print_row("On a GPU", "not measured: there is none", "", "", "", "")
-    apart(_random_whisper_small, small := run.folder / "whisper-small")
+    _random_whisper_small(small := run.folder / "whisper-small")
     files, few = run.inputs.files(count), min(count, 100)
     job, probe = run.bundle("radar-seq2seq"), run.bundle("whisper-probe", encoder=str(small))
     for what, bundle, target, theirs in (

@@ -3,13 +3,12 @@
 import asyncio
 import secrets
 import time
-from collections.abc import Coroutine
 from contextlib import suppress
 from functools import partial
-from typing import Any, Literal
+from typing import Literal
 
 from voicetrend_services.backend import Backend
-from voicetrend_services.logs.base import TRANSIENT, Delivery, Handler, patiently
+from voicetrend_services.logs.base import TRANSIENT, Delivery, Handler, patiently, together
 from voicetrend_services.logs.topics import Topic
 
 Worker = Literal["intake", "scorer", "tracker"]
@@ -52,17 +51,6 @@ async def work(backend: Backend, role: Worker, handle: Handler, *, batch: int) -
             await asyncio.sleep(_BEAT_S)
 
     await together(backend.log.consume(TOPICS[role], handle_and_note, batch=batch, on_ready=ready.set), beat())
-
-
-async def together(*jobs: Coroutine[Any, Any, None]) -> None:
-    """Run until one ends, then stop the others, and raise what it raised."""
-    tasks = [asyncio.ensure_future(job) for job in jobs]
-    try:
-        await next(asyncio.as_completed(tasks))
-    finally:
-        for task in tasks:
-            task.cancel()
-        await asyncio.wait(tasks)
 
 
 def roles(backend: Backend) -> list[Worker]:

@@ -1,6 +1,7 @@
 """openSMILE's feature sets, always from 16 kHz audio at a common level."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from typing import Any, ClassVar, Literal
 
@@ -45,12 +46,16 @@ class OpenSmile(FeatureSet):
         return [name.replace(".", "_") for name in _smile(self.set).feature_names if name not in _LATER_FRAMES]
 
     def extract(self, speeches: Sequence[Speech]) -> list[Tensor]:
-        smile, features = _smile(self.set), []
+        smile = _smile(self.set)
         kept = [name not in _LATER_FRAMES for name in smile.feature_names]
-        for speech in speeches:
+
+        def described(speech: Speech) -> Tensor:
             signal = (speech.waveform * _HEADROOM).clamp(-0.999, 0.999).cpu().numpy()
             rows = torch.from_numpy(smile(signal, SAMPLE_RATE)[0][kept]).float()
             if self.set == "egemaps-frames":
                 rows = functional.avg_pool1d(rows, _WINDOW, _STEP, _WINDOW // 2, count_include_pad=False)
-            features.append(rows.T.to(speech.tape.samples.device))
-        return features
+            return rows.T.to(speech.tape.samples.device)
+
+        # openSMILE uses one core, and a lane may have several.
+        with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+            return list(pool.map(described, speeches))

@@ -128,8 +128,9 @@ class Engine:
                 batch, held_s = [], 0
             batch.append(session)
             held_s += seconds
-        if batch:
-            yield batch
+        # Shared out, so that no lane stands idle at the end, and a few sessions alone are done sooner.
+        share = max(-(-len(batch) // self._lanes), 1)
+        yield from (batch[start : start + share] for start in range(0, len(batch), share))
 
     def _compute(self, batch: list[_Waiting], finish: _Finish[Out], recognition: Recognition | None) -> list[Out]:
         with ExitStack() as stack:

@@ -1,10 +1,12 @@
 """Whether a recording is usable, and what is wrong with it if it is. docs/measures.md gives the reasons."""
 
+from statistics import fmean
+
 import numpy as np
 
 from voicetrend_models.audio.decoding import Decoding
 from voicetrend_models.speech.contours import Contours, bands_between
-from voicetrend_models.speech.segments import Segments, periodic
+from voicetrend_models.speech.segments import Segments, percentile, periodic
 from voicetrend_shared.protocols.prompts import Rules
 from voicetrend_shared.records.findings import Flag, Reason
 
@@ -33,7 +35,7 @@ def check_speech(contours: Contours, segments: Segments, rules: Rules, *, full_s
         return Reason.NO_SPEECH
     peaks = contours.peak[segments.speaking]
     # Speech rarely repeats its highest peak unless something has cut it there. A held vowel does.
-    ceiling = 0.9 * np.percentile(peaks, 99) if rules.has_words else 0.98 * full_scale
+    ceiling = 0.9 * percentile(peaks, 99) if rules.has_words else 0.98 * full_scale
     clipping = (peaks > ceiling).mean()
     if clipping > _REFUSED_CLIPPING:
         return Reason.CLIPPED
@@ -43,8 +45,8 @@ def check_speech(contours: Contours, segments: Segments, rules: Rules, *, full_s
     # The rest is judged from the gaps and the consonants of connected speech.
     if rules.has_words:
         level_db = contours.level_db(150, 3400)
-        speech_db = np.percentile(level_db[segments.speaking], 75)
-        headroom_db = speech_db - np.percentile(level_db[level_db > speech_db - _DIGITAL_SILENCE_DB], 3)
+        speech_db = percentile(level_db[segments.speaking], 75)
+        headroom_db = speech_db - percentile(level_db[level_db > speech_db - _DIGITAL_SILENCE_DB], 3)
         # Loud pitched sound that was not heard as speech is music, or a voice that the detector lost.
         voicing = periodic(contours) & (level_db > speech_db)
         unheard = (voicing & ~segments.speaking).sum() / max(int(voicing.sum()), 1)
@@ -72,4 +74,4 @@ def _fastest_decay_db(contours: Contours, segments: Segments) -> float:
     """How far the level can fall in 80 ms. A room's echo puts a limit on that, whatever is said."""
     levels = 10 * np.log10(contours.bands[:, bands_between(300, 3400)] + 1e-10)
     falls = (levels[:-_DECAY_FRAMES] - levels[_DECAY_FRAMES:])[segments.speaking[:-_DECAY_FRAMES]]
-    return float(np.percentile(falls, 97, axis=0).mean())
+    return fmean(percentile(band, 97) for band in falls.T)

@@ -37,7 +37,7 @@ class Contours:
     peak: Samples  # (frames,) largest absolute sample
 
     def level_db(self, low_hz: int = 150, high_hz: int = 7000) -> Samples:
-        energy = self.bands[:, bands_between(low_hz, high_hz)].sum(axis=1)
+        energy = np.einsum("ij->i", self.bands[:, bands_between(low_hz, high_hz)])
         level: Samples = 10 * np.log10(energy + 1e-10)
         return level
 

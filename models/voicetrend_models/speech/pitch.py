@@ -65,18 +65,17 @@ def best_path(hz: Samples, strength: Samples, runs: NDArray[np.intp]) -> Samples
         return path
     starts, stops = np.array(sorted(pieces, key=lambda piece: piece[0] - piece[1])).T
     lengths = stops - starts
-    # The frames at each step, of the runs that are still going.
-    steps = [starts[lengths > step] + step for step in range(lengths[0])]
-    octaves = np.log2(hz)
-    jumps = _JUMP_COST * np.abs(octaves[1:, :, None] - octaves[:-1, None, :])
-    score, previous = strength.copy(), np.zeros(hz.shape, np.intp)
-    for frames in steps[1:]:
-        options = score[frames - 1, None, :] - jumps[frames - 1]
-        previous[frames] = options.argmax(axis=2)
-        score[frames] += options.max(axis=2)
-    choice = score[stops - 1].argmax(axis=1)
-    for frames in reversed(steps):
-        going = choice[: len(frames)]
-        path[frames] = hz[frames, going]
-        going[:] = previous[frames, going]
+    # (steps, runs), with the runs that are still going at a step first.
+    going = np.arange(lengths[0])[:, None] < lengths
+    frames, counts = np.where(going, starts + np.arange(lengths[0])[:, None], 0), going.sum(axis=1).tolist()
+    octaves, score = np.log2(hz[frames]), strength[frames]
+    options = -_JUMP_COST * np.abs(octaves[1:, :, :, None] - octaves[:-1, :, None, :])
+    for step, count in enumerate(counts[1:]):
+        options[step, :count] += score[step, :count, None, :]
+        score[step + 1, :count] += options[step, :count].max(axis=2)
+    previous, choice, run = options.argmax(axis=3), np.zeros(frames.shape, np.intp), np.arange(len(starts))
+    choice[lengths - 1, run] = score[lengths - 1, run].argmax(axis=1)
+    for step, count in reversed(list(enumerate(counts[1:]))):
+        choice[step, :count] = previous[step, run[:count], choice[step + 1, :count]]
+    path[frames[going]] = hz[frames[going], choice[going]]
     return path

@@ -54,11 +54,19 @@ def mask_of(runs: Runs, frames: int) -> Mask:
     return mask
 
 
+def percentile(values: Samples, percent: float) -> float:
+    """As `np.percentile`, whose overhead is several times this work."""
+    below, share = divmod(percent / 100 * (len(values) - 1), 1)
+    ranked = np.sort(values)
+    low, high = float(ranked[int(below)]), float(ranked[min(int(below) + 1, len(values) - 1)])
+    return low + share * (high - low)
+
+
 def loud(level_db: Samples, within: Mask, range_db: float) -> Mask:
     """The frames `within` that are no more than `range_db` under its loud ones."""
     if not within.any():
         return within
-    return within & (level_db > np.percentile(level_db[within], 90) - range_db)
+    return within & (level_db > percentile(level_db[within], 90) - range_db)
 
 
 def periodic(contours: Contours) -> Mask:

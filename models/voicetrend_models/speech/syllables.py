@@ -4,7 +4,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from voicetrend_models.speech.contours import Contours, bands_between
-from voicetrend_models.speech.segments import Mask
+from voicetrend_models.speech.segments import Mask, percentile
 
 _VOWEL_BANDS = bands_between(150, 1100)
 _TYPICAL_FRAMES = 25
@@ -35,7 +35,7 @@ def count_nuclei(contours: Contours, speaking: Mask) -> float:
         evidence = (
             dip / _FULL_DIP_DB,
             (voicing[peaks].max(axis=1) - 0.2) / 0.2,
-            (level[peaks] - np.percentile(level[speaking], 90) + _QUIETEST_DB) / _FADE_DB,
+            (level[peaks] - percentile(level[speaking], 90) + _QUIETEST_DB) / _FADE_DB,
         )
         count = float(np.clip(evidence, 0, 1).prod(axis=0).sum())
         stretch = float(np.clip(speaking.sum() / max(count, 1) / _TYPICAL_FRAMES, 0.5, 2))

@@ -88,7 +88,7 @@ def demo(data: Path, once: bool, as_json: bool, **options: Any) -> None:
     """Train a small model on simulated speech, and run the system with a simulated study streaming in."""
     from voicetrend_services.backend import open_backend
     from voicetrend_services.local import demo as study
-    from voicetrend_services.workers import together
+    from voicetrend_services.logs.base import together
 
     async def tell(system: "System") -> None:
         async with open_backend(system.settings) as backend:

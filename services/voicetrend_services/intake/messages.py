@@ -13,7 +13,7 @@ from voicetrend_services import workers
 from voicetrend_services.backend import Backend
 from voicetrend_services.intake import radar
 from voicetrend_services.intake.accept import accept
-from voicetrend_services.logs.base import Delivery
+from voicetrend_services.logs.base import Delivery, together
 from voicetrend_shared.errors import Gone, InputError, explain
 from voicetrend_shared.limits import MAX_RECORDINGS
 from voicetrend_shared.records.base import Record, Task
@@ -76,7 +76,7 @@ async def run(backend: Backend) -> None:
     jobs = [workers.work(backend, "intake", handle, batch=_BATCH)]
     if settings.radar_kafka:
         jobs.append(radar.follow(backend, settings.radar_kafka.get_secret_value(), handle))
-    await workers.together(*jobs)
+    await together(*jobs)
 
 
 async def _accept(

@@ -11,11 +11,10 @@ import fastavro
 import httpx
 from pydantic import Base64Bytes, ValidationError
 
-from voicetrend_services import workers
 from voicetrend_services.backend import Backend
 from voicetrend_services.intake.accept import accept
 from voicetrend_services.logs.access import KafkaAccess
-from voicetrend_services.logs.base import Delivery, Handler, patiently
+from voicetrend_services.logs.base import Delivery, Handler, patiently, together
 from voicetrend_services.logs.kafka import KafkaLog
 from voicetrend_shared.errors import InputError, Unavailable
 from voicetrend_shared.records.base import Record
@@ -124,4 +123,4 @@ async def follow(backend: Backend, address: str, handle: Handler) -> None:
             continue
         group = f"{settings.topic_prefix}.radar"
         consuming = cluster.consume_named(names, group, as_intake, batch=_BATCH, on_ready=lambda: None)
-        await workers.together(consuming, until_changed(names))
+        await together(consuming, until_changed(names))

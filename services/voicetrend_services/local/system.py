@@ -19,6 +19,7 @@ from voicetrend_services.backend import open_backend
 from voicetrend_services.local.children import LOOPBACK, Child, free_port, wait_until
 from voicetrend_services.local.servers import local_kafka, local_redis
 from voicetrend_services.logs.access import KafkaAccess
+from voicetrend_services.logs.base import together
 from voicetrend_services.settings import RUNNING_FILE, Settings
 from voicetrend_services.studies import set_default_model
 from voicetrend_services.tracker.rescoring import rebuild
@@ -49,7 +50,7 @@ class System:
 
     async def supervise(self) -> None:
         """Start again any child that dies, until cancelled."""
-        await workers.together(*map(_keep_running, self.children))
+        await together(*map(_keep_running, self.children))
 
 
 async def _keep_running(child: Child) -> None:

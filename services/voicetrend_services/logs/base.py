@@ -2,9 +2,9 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from dataclasses import dataclass
-from typing import Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from redis.exceptions import ConnectionError as RedisConnectionError
 from redis.exceptions import ResponseError
@@ -61,6 +61,17 @@ async def patiently(work: Callable[[], Awaitable[Outcome]]) -> Outcome:
             logger.warning("Waiting %.1f s to retry after %s", delay_s, describe(error))
             await asyncio.sleep(delay_s)
             delay_s = min(2 * delay_s, 5)
+
+
+async def together(*jobs: Coroutine[Any, Any, None]) -> None:
+    """Run until one ends, then stop the others, and raise what it raised."""
+    tasks = [asyncio.ensure_future(job) for job in jobs]
+    try:
+        await next(asyncio.as_completed(tasks))
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.wait(tasks)
 
 
 def describe(error: BaseException) -> str:

@@ -1,9 +1,8 @@
 """Kafka as the log: written with aiokafka, and consumed by a Faust agent. All use of Faust is in this module.
 
 Faust's usual idioms lose messages. `async for` and `take` acknowledge a message even when the agent raises,
-and its commits step over a message whose acknowledgement is withheld. So the agent here takes raw batches
-without acknowledging, acknowledges them in order once they are handled, and after a failure never touches
-another message.
+and its commits step over a message whose acknowledgement is withheld. So the agent here only queues raw messages.
+They are acknowledged in order once they are handled, and after a failure no other is touched.
 """
 
 import asyncio
@@ -18,7 +17,7 @@ from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 from aiokafka.errors import KafkaError, TopicAlreadyExistsError, for_code
 
 from voicetrend_services.logs.access import KafkaAccess
-from voicetrend_services.logs.base import Delivery, Handler
+from voicetrend_services.logs.base import Delivery, Handler, together
 from voicetrend_services.logs.topics import Topic
 from voicetrend_shared.errors import Unavailable
 
@@ -107,35 +106,38 @@ class KafkaLog:
         self, topics: Sequence[str], group: str, handle: Handler, batch: int, on_ready: Callable[[], None]
     ) -> None:
         """Past the poll interval Faust leaves its group, and would never come back."""
+        waiting: asyncio.Queue[tuple[Any, Any]] = asyncio.Queue(batch)
+        working = asyncio.Lock()
+
+        async def agent(stream: Any) -> None:
+            async for event in stream.noack().events():
+                await waiting.put((stream, event))
+
+        async def work() -> None:
+            """A batch is whatever has gathered, so a message on its own waits for nothing."""
+            while True:
+                taken = [await waiting.get(), *(waiting.get_nowait() for _ in range(min(waiting.qsize(), batch - 1)))]
+                async with working:
+                    await handle([_delivery(event.message) for _, event in taken])
+                for stream, event in taken:
+                    await stream.ack(event)
+
+        async def watch(app: Any) -> None:
+            await asyncio.wait_for(app.start(), _START_TIMEOUT_S)
+            on_ready()
+            while _unpolled_s(app) < self._poll_interval_s - 2 * _WATCH_S:
+                await asyncio.sleep(_WATCH_S)
+                # After a crash of its consumer, Faust stays alive and idle.
+                if app.crashed:
+                    raise Unavailable("Faust's consumer crashed.")
+            # The batch in hand is finished, and no other is begun.
+            await working.acquire()
+
         with TemporaryDirectory() as folder:
-            app, failure = self._app(group, folder, batch), asyncio.get_running_loop().create_future()
-            working = asyncio.Lock()
-
-            async def agent(stream: Any) -> None:
-                async for events in stream.noack_take(batch, within=0.02):
-                    try:
-                        async with working:
-                            await handle([_delivery(event.message) for event in events])
-                    except Exception as error:
-                        failure.set_exception(error)
-                        await asyncio.Future()
-                    for event in events:
-                        await stream.ack(event)
-
+            app = self._app(group, folder, batch)
             app.agent(app.topic(*topics, allow_empty=True), concurrency=1)(agent)
             try:
-                await asyncio.wait_for(app.start(), _START_TIMEOUT_S)
-                on_ready()
-                while _unpolled_s(app) < self._poll_interval_s - 2 * _WATCH_S:
-                    if (await asyncio.wait([failure], timeout=_WATCH_S))[0]:
-                        failure.result()
-                    # After a crash of its consumer, Faust stays alive and idle.
-                    if app.crashed:
-                        raise Unavailable("Faust's consumer crashed.")
-                # The batch in hand is finished, and no other is begun.
-                await working.acquire()
-                if failure.done():
-                    failure.result()
+                await together(work(), watch(app))
             finally:
                 # Leaving the group frees the partitions at once. Only what was acknowledged is committed.
                 await asyncio.wait([asyncio.ensure_future(app.stop())], timeout=5)
@@ -158,7 +160,7 @@ class KafkaLog:
             key_serializer="raw",
             value_serializer="raw",
             consumer_auto_offset_reset="earliest",
-            stream_buffer_maxsize=2 * batch,
+            stream_buffer_maxsize=batch,
             stream_wait_empty=False,
             broker_max_poll_records=2 * batch,
             broker_commit_interval=0.5,

@@ -12,7 +12,7 @@ from voicetrend_services.scorer.scoring import Scorer
 from voicetrend_services.stores.parking import park
 from voicetrend_shared.records.sessions import Submission
 
-_BATCH = {"cpu": 128, "cuda": 1024}
+_BATCH = {"cpu": 256, "cuda": 1024}
 logger = logging.getLogger(__name__)
 
 
@@ -37,7 +37,7 @@ async def run(backend: Backend) -> None:
             for batch, give_up in await schedule(backend.state.redis, submissions):
                 async with attempting(backend.state.redis, batch, give_up=give_up):
                     scored = await asyncio.to_thread(scorer.score, batch, give_up=give_up)
-                await backend.publish("results", scored.results)
+                    await backend.publish("results", scored.results)
                 for (study, cause), participants in scored.parked.items():
                     logger.warning("Sessions of the study %r must wait. %s", study, cause)
                     await park(backend.state, study, participants, cause)

@@ -7,7 +7,7 @@ from functools import partial
 
 from voicetrend_services import metrics, workers
 from voicetrend_services.backend import Backend
-from voicetrend_services.logs.base import Delivery, patiently
+from voicetrend_services.logs.base import Delivery, patiently, together
 from voicetrend_services.retention import erase, expire_audio
 from voicetrend_services.stores.keys import BACKLOG, OUTBOX, Who
 from voicetrend_services.stores.snapshots import Outgoing
@@ -22,7 +22,7 @@ _BATCH = 256
 
 async def run(backend: Backend) -> None:
     await patiently(lambda: recover_pending(backend))
-    await workers.together(
+    await together(
         workers.work(backend, "tracker", partial(handle, backend), batch=_BATCH),
         _repeat(backend, refresh_due, every_s=0.5),
         _repeat(backend, flush_outbox, every_s=0.2),
