@@ -143,6 +143,19 @@ tests:
               runbook: docs/runbook.md#voicetrendmetricsmissing
   - interval: 1m
     input_series:
+      - {series: 'voicetrend_last_progress_timestamp_seconds{role="radar"}', values: 0x25}
+    alert_rule_test:
+      - {alertname: VoicetrendRadarStalled, eval_time: 20m, exp_alerts: []}
+      - alertname: VoicetrendRadarStalled
+        eval_time: 21m
+        exp_alerts:
+          - exp_labels: {severity: critical, team: operators}
+            exp_annotations:
+              summary: RADAR-base is not being read
+              description: "Nothing has been read from RADAR-base for 21m 0s."
+              runbook: docs/runbook.md#voicetrendradarstalled
+  - interval: 1m
+    input_series:
       - {series: 'voicetrend_study_parked{study="s"}', values: 1x15}
     alert_rule_test:
       - {alertname: VoicetrendStudyParked, eval_time: 9m, exp_alerts: []}

@@ -70,6 +70,14 @@ groups:
           summary: A worker has work and finishes none
           description: "The {{ $labels.role }} has finished nothing for {{ $value | humanizeDuration }}."
           runbook: docs/runbook.md#voicetrendworkerstalled
+      - alert: VoicetrendRadarStalled
+        expr: time() - max(voicetrend_last_progress_timestamp_seconds{role="radar"}) > 600
+        for: 10m
+        labels: {severity: critical, team: operators}
+        annotations:
+          summary: RADAR-base is not being read
+          description: "Nothing has been read from RADAR-base for {{ $value | humanizeDuration }}."
+          runbook: docs/runbook.md#voicetrendradarstalled
       - alert: VoicetrendWorkerMissing
         expr: max by (role) (voicetrend_workers) == 0
         for: 2m

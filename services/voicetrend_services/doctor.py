@@ -1,5 +1,6 @@
 """Check a deployment, and say what to mend."""
 
+import time
 from contextlib import suppress
 
 from redis.exceptions import ResponseError
@@ -39,4 +40,7 @@ async def examine(backend: Backend) -> list[Finding]:
         "No message was set aside": (not archive.dead_letter_count(), "See `voicetrend dead-letters list`."),
         "No failed model serves": (not failing, f"Run `voicetrend model rollback` for: {', '.join(failing)}."),
     }
+    if backend.settings.radar_kafka:
+        unread_s = time.time() - await workers.last_progress(backend, "radar")
+        checks["RADAR-base is being read"] = (unread_s < workers.STALLED_S, "Read the log of: intake.")
     return [Finding(check=check, ok=ok, remedy=None if ok else remedy) for check, (ok, remedy) in checks.items()]

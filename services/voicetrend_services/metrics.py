@@ -43,7 +43,9 @@ class Reading:
 LAG = Reading("voicetrend_lag_messages", "Messages not yet done. Rising means too few workers.", ("topic", "role"))
 WORKERS = Reading("voicetrend_workers", "Workers heard from lately. Zero stops that stage.", ("role",))
 PROGRESS = Reading(
-    "voicetrend_last_progress_timestamp_seconds", "When a role last finished a batch, or had none.", ("role",)
+    "voicetrend_last_progress_timestamp_seconds",
+    "When a role, or `radar`, last finished a batch or had none.",
+    ("role",),
 )
 BACKLOG = Reading("voicetrend_backlog_participants", "Participants waiting to be scored again.")
 PARKED = Reading(

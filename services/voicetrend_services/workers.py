@@ -15,7 +15,7 @@ Worker = Literal["intake", "scorer", "tracker"]
 TOPICS: dict[Worker, Topic] = {"intake": "intake", "scorer": "sessions", "tracker": "results"}
 _BEAT_S, _MISSING_S = 2, 15
 _LAG_TIMEOUT_S = 3
-_STALLED_S = 1200
+STALLED_S = 1200
 _PROGRESS, _LAG = "vt:progress", "vt:lag"
 
 
@@ -29,11 +29,11 @@ async def work(backend: Backend, role: Worker, handle: Handler, *, batch: int) -
 
     async def handle_and_note(deliveries: list[Delivery]) -> None:
         await patiently(lambda: handle(deliveries))
-        await patiently(lambda: redis.hset(_PROGRESS, role, time.time()))
+        await note_progress(backend, role)
 
     async def beat() -> None:
         await ready.wait()
-        await patiently(lambda: redis.hset(_PROGRESS, role, time.time()))
+        await note_progress(backend, role)
         await together(show_life(), show_lag())
 
     async def show_lag() -> None:
@@ -41,7 +41,7 @@ async def work(backend: Backend, role: Worker, handle: Handler, *, batch: int) -
             lag = await patiently(lambda: backend.log.lag(TOPICS[role]))
             await patiently(partial(redis.hset, _LAG, role, lag))
             if not lag:
-                await patiently(lambda: redis.hset(_PROGRESS, role, time.time()))
+                await note_progress(backend, role)
             await asyncio.sleep(_BEAT_S)
 
     async def show_life() -> None:
@@ -51,6 +51,10 @@ async def work(backend: Backend, role: Worker, handle: Handler, *, batch: int) -
             await asyncio.sleep(_BEAT_S)
 
     await together(backend.log.consume(TOPICS[role], handle_and_note, batch=batch, on_ready=ready.set), beat())
+
+
+async def note_progress(backend: Backend, role: Worker | Literal["radar"]) -> None:
+    await patiently(lambda: backend.state.redis.hset(_PROGRESS, role, time.time()))
 
 
 def roles(backend: Backend) -> list[Worker]:
@@ -68,7 +72,7 @@ async def missing(backend: Backend) -> list[Worker]:
 
 async def stalled(backend: Backend) -> list[Worker]:
     """The roles that have had work for a long time, and have finished none."""
-    return [role for role in roles(backend) if time.time() - await last_progress(backend, role) > _STALLED_S]
+    return [role for role in roles(backend) if time.time() - await last_progress(backend, role) > STALLED_S]
 
 
 async def waiting_sessions(backend: Backend) -> int:
@@ -84,7 +88,7 @@ async def lags(backend: Backend) -> dict[Worker, int]:
     return {}
 
 
-async def last_progress(backend: Backend, role: Worker) -> float:
+async def last_progress(backend: Backend, role: Worker | Literal["radar"]) -> float:
     return float(await backend.state.redis.hget(_PROGRESS, role) or 0)
 
 

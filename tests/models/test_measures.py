@@ -1,4 +1,5 @@
 from importlib.metadata import distribution
+from itertools import product
 
 import numpy as np
 import pytest
@@ -10,6 +11,8 @@ from voicetrend_models.audio.decoders import Decoded
 from voicetrend_models.audio.tape import Tape
 from voicetrend_models.simulation.voices import VOICES, phrases
 from voicetrend_models.speech.detector import DETECTOR_HOP, SpeechDetector
+from voicetrend_models.speech.pitch import _JUMP_COST, best_path
+from voicetrend_models.speech.segments import percentile
 
 LOSSLESS = ["44.1 kHz, 16-bit", "48 kHz, 24-bit", "Float, 12 dB past full scale", "Right channel only"]
 LOSSLESS += ["12 dB quieter", "5 s of silence at each end"]
@@ -105,3 +108,22 @@ def test_the_batched_detector_agrees_with_sileros_own():
 
     # Ours starts each piece from a primed state, so the edges of words may differ by a frame.
     assert ((ours > 0.5) == (theirs > 0.5)).float().mean() > 0.97
+
+
+@pytest.mark.parametrize("count", [1, 2, 7, 1000])
+def test_a_percentile_is_numpys(count):
+    values = np.random.default_rng(count).normal(size=count).astype(np.float32)
+
+    assert [percentile(values, p) for p in (0, 3, 75, 100)] == pytest.approx(np.percentile(values, (0, 3, 75, 100)))
+
+
+def test_the_pitch_path_is_the_best_of_all_paths_in_each_run():
+    rng, runs = np.random.default_rng(0), np.array([[0, 1], [2, 8], [8, 11], [14, 20]])
+    hz, strength = rng.uniform(70, 500, (20, 3)).astype(np.float32), rng.random((20, 3), np.float32)
+    expected = np.zeros(20)
+    for frames in (np.arange(*run) for run in runs):
+        paths = np.array(list(product(range(3), repeat=len(frames))))
+        jumps = np.abs(np.diff(np.log2(hz[frames, paths]))).sum(axis=1)
+        expected[frames] = hz[frames, paths[(strength[frames, paths].sum(axis=1) - _JUMP_COST * jumps).argmax()]]
+
+    assert best_path(hz, strength, runs).tolist() == expected.tolist()

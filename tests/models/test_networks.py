@@ -8,7 +8,7 @@ from torch import nn
 from tests.making import speech, spoken, wav
 from voicetrend_models.features.canary import word_statistics
 from voicetrend_models.features.catalogue import FEATURE_SETS
-from voicetrend_models.features.encoder import _whisper_layers
+from voicetrend_models.features.encoder import _encoder, _whisper_layers
 from voicetrend_models.features.table import feature_rows
 from voicetrend_models.inference.reading import build_network
 from voicetrend_models.recipes import RECIPES, recipe_named
@@ -55,6 +55,36 @@ def test_a_network_reads_its_papers_input_and_nothing_past_a_short_recordings_en
 
     assert (built.shape.rows, built.shape.columns, outputs.shape) == (rows, columns, (2, 1))
     assert outputs[0].item() == pytest.approx(outputs[1].item(), abs=1e-5)
+
+
+@pytest.mark.parametrize("name", ["mel-cnn-lstm", "egemaps-cnn", "alexnet", "resnet18", "resnet50"])
+@torch.no_grad()
+def test_a_frozen_network_scores_as_the_trained_one(name):
+    torch.manual_seed(0)
+    built = network(name)
+    rows, mask = torch.rand(3, built.shape.rows, built.shape.columns), torch.ones(3, built.shape.rows, dtype=bool)
+    for norm in layers(built, nn.BatchNorm2d):
+        norm.momentum = 1
+        norm.weight.uniform_(0.05, 0.3)
+        norm.bias.normal_(0, 0.2)
+    built.train()(rows, mask)
+    trained = built.eval()(rows, mask).sigmoid()
+
+    built.freeze(torch.device("cpu"))
+
+    assert not layers(built, nn.BatchNorm2d)
+    assert built(rows, mask).sigmoid() == pytest.approx(trained, abs=0.005 if "resnet" in name else 1e-5)
+
+
+def test_whisper_in_half_precision_gives_the_layers_that_it_does_in_full(tiny_whisper):
+    from transformers import WhisperModel
+
+    waveform = torch.from_numpy(speech()[0][None, :80_000])
+    with torch.inference_mode():
+        half = _whisper_layers(_encoder(tiny_whisper, torch.device("cpu"))[0], waveform)
+        full = _whisper_layers(WhisperModel.from_pretrained(tiny_whisper).encoder, waveform)
+
+    assert all((a - b).norm() < 0.005 * b.norm() for a, b in zip(half, full, strict=True))
 
 
 def test_radar_seq2seq_has_the_papers_size():

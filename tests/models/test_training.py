@@ -79,8 +79,10 @@ def test_cuda_scores_as_the_cpu_does(engine, quick):
     with Engine(device="cuda") as gpu:
         on_gpu = probabilities(gpu, loaded(quick, "cuda"), FILES)
 
-    # A frame at a threshold may fall on the other side.
-    assert on_gpu == pytest.approx(probabilities(engine, loaded(quick), FILES), abs=5e-3)
+    # A frame at a threshold may fall on the other side, and Whisper is in half precision.
+    assert on_gpu == pytest.approx(
+        probabilities(engine, loaded(quick), FILES), abs=0.02 if "whisper" in quick.info.id else 5e-3
+    )
 
 
 def test_a_model_predicts_the_case_the_total_and_the_items(check, bundle):

@@ -9,6 +9,7 @@ import pytest
 
 from tests.making import answered, event, session
 from tests.s3 import BUCKET
+from voicetrend_services.intake.messages import fetch
 from voicetrend_services.local.children import free_port
 from voicetrend_services.stores.archive import Archive
 from voicetrend_shared.errors import Gone, InputError, NotFound, Unavailable
@@ -136,3 +137,19 @@ def test_a_bucket_that_cannot_be_used_says_why(s3, monkeypatch, bucket, variable
 def test_another_kind_of_address_is_not_taken_for_a_folder():
     with pytest.raises(InputError, match="a folder, or s3://"):
         Archive("gs://voices/archive", create=True)
+
+
+def test_an_intake_message_may_point_into_a_bucket_and_only_under_its_prefix(s3):
+    for key in ("sent/a.m4a", "private/a.m4a"):
+        s3.client.put_object(Bucket=BUCKET, Key=key, Body=key.encode())
+    prefix = f"s3://{BUCKET}/sent"
+
+    assert fetch(f"{prefix}/a.m4a", prefix) == b"sent/a.m4a"
+    for uri in (
+        f"{prefix}/../private/a.m4a",
+        f"s3://{BUCKET}/private/a.m4a",
+        f"{prefix}/b.m4a",
+        f"{prefix}/{'a' * 2000}",
+    ):
+        with pytest.raises(InputError, match="audio_uri"):
+            fetch(uri, prefix)

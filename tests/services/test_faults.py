@@ -1,5 +1,6 @@
 """What goes wrong in a running system."""
 
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -20,9 +21,10 @@ def load(device):
 """
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="fills a tmpfs in a mount namespace")
 @pytest.mark.timeout(900)
-def test_the_short_fault_run_loses_and_doubles_nothing():
+def test_the_short_fault_run_loses_and_doubles_nothing(program):
+    if subprocess.run([program("unshare"), "--map-root-user", "--mount", "true"]).returncode and "CI" not in os.environ:
+        pytest.skip("this system allows no mount namespace, in which to fill a disk")
     command = [sys.executable, "-m", "benchmarks.faults", "--short"]
 
     table = subprocess.check_output(command, cwd=Path(__file__).parents[2], text=True)

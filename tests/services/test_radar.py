@@ -112,6 +112,7 @@ def test_radar_records_end_as_voted_severities_and_their_export_adds_nothing(tmp
         system.run("study", "set", "s", "--simulated")
         eventually(lambda: registry.asked > 2)
         assert system.run("dead-letters", "list") == []
+        assert system.metric("voicetrend_last_progress_timestamp_seconds", role="radar") == 0
         registry.down = False
 
         found = {user: system.settled("s", user, sessions=3) for user in ("well", "unwell")}
@@ -122,6 +123,7 @@ def test_radar_records_end_as_voted_severities_and_their_export_adds_nothing(tmp
         eventually(lambda: system.metric("voicetrend_dead_letters_waiting") == 2)
         assert system.get("s", "participants/unwell")["clinical"]["score"] == 24
         assert system.get("s", "participants")["total"] == 2
+        assert system.metric("voicetrend_last_progress_timestamp_seconds", role="radar") > time.time() - 60
 
         write_export(tmp_path / "export", sessions, old=True)
         write_export(tmp_path / "export", [answers], topic="questionnaire_response/PHQ8", form="json")

@@ -103,8 +103,7 @@ def _joined(frames: Iterator[av.AudioFrame]) -> Iterator[av.AudioFrame]:
     for frame in frames:
         frame.pts = None
         waiting.write(frame)
-        if waiting.samples >= _CHUNK_S * min(frame.sample_rate, SAMPLE_RATE):
-            yield from filter(None, [waiting.read()])
+        yield from waiting.read_many(_CHUNK_S * min(frame.sample_rate, SAMPLE_RATE))
     yield from filter(None, [waiting.read()])
 
 

@@ -65,6 +65,8 @@ async def _pipeline(backend: Backend, readings: _Readings) -> None:
     for role in workers.roles(backend):
         readings.values[metrics.WORKERS][(role,)] = await workers.alive(backend, role)
         readings.values[metrics.PROGRESS][(role,)] = await workers.last_progress(backend, role)
+    if backend.settings.radar_kafka:
+        readings.values[metrics.PROGRESS][("radar",)] = await workers.last_progress(backend, "radar")
     readings.values[metrics.BACKLOG][()] = await backend.state.redis.scard(BACKLOG)
     readings.values[metrics.WAITING_LETTERS][()] = await to_thread(backend.archive.dead_letter_count)
     for role, lag in (await workers.lags(backend)).items():

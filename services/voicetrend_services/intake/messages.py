@@ -14,7 +14,7 @@ from voicetrend_services.backend import Backend
 from voicetrend_services.intake import radar
 from voicetrend_services.intake.accept import accept
 from voicetrend_services.logs.base import Delivery, together
-from voicetrend_shared.errors import Gone, InputError, explain
+from voicetrend_shared.errors import Gone, InputError, Unavailable, explain
 from voicetrend_shared.limits import MAX_RECORDINGS
 from voicetrend_shared.records.base import Record, Task
 from voicetrend_shared.records.questionnaires import Event, Questionnaire
@@ -23,6 +23,7 @@ from voicetrend_shared.records.studies import Study
 from voicetrend_shared.sources.arrivals import Upload, check_size, from_base64
 
 _BATCH = 8
+_MAX_URI_BYTES = 1024
 
 
 class SentRecording(Record):
@@ -61,6 +62,8 @@ class IntakeMessage(RootModel[Any]):
 
 async def run(backend: Backend) -> None:
     settings = backend.settings
+    if settings.audio_uri_prefix:
+        _file_system(settings.audio_uri_prefix)
     registry = radar.Registry(settings.radar_registry.get_secret_value() if settings.radar_registry else None)
 
     async def handle(deliveries: list[Delivery]) -> None:
@@ -112,8 +115,9 @@ def fetch(uri: str, prefix: str | None, *, already: int = 0) -> bytes:
     parts = uri.removeprefix(folder).split("/")
     if not uri.startswith(folder) or {"", ".", ".."} & set(parts) or not uri.isprintable() or "%" in uri[len(folder) :]:
         raise InputError(f"audio_uri must be a plain path under {folder}.")
-    system: AbstractFileSystem
-    system, root = url_to_fs(folder)
+    if len(uri.encode()) > _MAX_URI_BYTES:
+        raise InputError(f"audio_uri is over {_MAX_URI_BYTES} bytes long.")
+    system, root = _file_system(folder)
     path = "/".join([root.rstrip("/"), *parts])
     if isinstance(system, LocalFileSystem) and not (
         Path(os.path.realpath(path)).is_relative_to(os.path.realpath(root)) and system.isfile(path)
@@ -124,3 +128,15 @@ def fetch(uri: str, prefix: str | None, *, already: int = 0) -> bytes:
         return bytes(system.cat_file(path))
     except (FileNotFoundError, PermissionError) as error:
         raise InputError(f"Cannot read audio_uri: {type(error).__name__}.") from error
+    except InputError:
+        raise
+    except Exception as error:  # Each file system has errors of its own, and they may quote the path.
+        raise Unavailable(f"Cannot reach {folder} ({type(error).__name__}).") from error
+
+
+def _file_system(prefix: str) -> tuple[AbstractFileSystem, str]:
+    try:
+        system, root = url_to_fs(prefix)
+    except (ImportError, ValueError) as error:
+        raise InputError(f"Cannot use VOICETREND_AUDIO_URI_PREFIX: {error}") from error
+    return system, root

@@ -16,6 +16,7 @@ from voicetrend_services.intake.accept import accept
 from voicetrend_services.logs.access import KafkaAccess
 from voicetrend_services.logs.base import Delivery, Handler, patiently, together
 from voicetrend_services.logs.kafka import KafkaLog
+from voicetrend_services.workers import note_progress
 from voicetrend_shared.errors import InputError, Unavailable
 from voicetrend_shared.records.base import Record
 from voicetrend_shared.records.studies import Study
@@ -101,7 +102,7 @@ def as_message(delivery: Delivery) -> Delivery:
 
 async def follow(backend: Backend, address: str, handle: Handler) -> None:
     """Consume every speech and PHQ-8 topic, starting again whenever a new one appears."""
-    settings = backend.settings
+    settings, group = backend.settings, f"{backend.settings.topic_prefix}.radar"
     cluster = KafkaLog(
         KafkaAccess.parse(address), settings.topic_prefix, partitions=1, poll_interval_s=settings.poll_interval_s
     )
@@ -111,16 +112,18 @@ async def follow(backend: Backend, address: str, handle: Handler) -> None:
 
     async def until_changed(known: list[str]) -> None:
         while await topics() == known:
+            if known and not await patiently(lambda: cluster.lag_named(known, group)):
+                await note_progress(backend, "radar")
             await asyncio.sleep(_NEW_TOPICS_S)
 
     async def as_intake(deliveries: list[Delivery]) -> None:
         await patiently(lambda: handle(list(map(as_message, deliveries))))
+        await note_progress(backend, "radar")
 
     while True:
         if not (names := await topics()):
             logger.warning("The RADAR-base cluster shows no speech or PHQ-8 topics yet.")
             await until_changed(names)
             continue
-        group = f"{settings.topic_prefix}.radar"
         consuming = cluster.consume_named(names, group, as_intake, batch=_BATCH, on_ready=lambda: None)
         await together(consuming, until_changed(names))

@@ -176,11 +176,12 @@ class KafkaLog:
         )
 
     async def lag(self, topic: Topic) -> int:
-        name = self._name(topic)
+        return await self.lag_named([self._name(topic)], self._name(topic))
+
+    async def lag_named(self, topics: list[str], group: str) -> int:
         async with self._using(AIOKafkaAdminClient) as admin:
-            (described,) = await admin.describe_topics([name])
-            committed = await admin.list_consumer_group_offsets(name)
-        partitions = [TopicPartition(name, each["partition"]) for each in described["partitions"]]
+            described, committed = await admin.describe_topics(topics), await admin.list_consumer_group_offsets(group)
+        partitions = [TopicPartition(t["topic"], each["partition"]) for t in described for each in t["partitions"]]
         async with self._using(AIOKafkaConsumer, enable_auto_commit=False) as consumer:
             starts, ends = await consumer.beginning_offsets(partitions), await consumer.end_offsets(partitions)
         done = {each: max(committed[each].offset if each in committed else 0, starts[each]) for each in partitions}
