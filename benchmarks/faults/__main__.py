@@ -36,6 +36,10 @@ def person(number):
     return STUDIES[number // SESSIONS_EACH // 2 % 2], f"p{number // SESSIONS_EACH}"
 
 
+def described(number):
+    return *person(number), number, f"2026-01-{number % SESSIONS_EACH + 1:02}"
+
+
 def audio(number):
     return b"junk" if number % 23 == 0 else aac(number // SESSIONS_EACH % 2 * 20, number % 19, sentences=3)
 
@@ -70,26 +74,29 @@ def outcomes(system, sessions):
 
 def run(data, env, sessions, planned, *, kafka=False, outage_s=0):
     log, models = data.parents[1] / f"{data.name}.log", data.parents[1]
+    Archive(data / "archive", create=True)
     for study in STUDIES:
-        Archive(data / "archive", create=True)
         voicetrend("study", "set", study, "--simulated", "--data", data)
         voicetrend("model", "promote", models / study, "--study", study, "--data", data)
     with ExitStack() as stack:
         arguments = ("--kafka", "local") if kafka else ()
         system = stack.enter_context(up(data, *arguments, env=env, stderr=stack.enter_context(log.open("a"))))
         produce = stack.enter_context(intake_topic(system)) if kafka else None
-        target = Target(system, env | Settings.find(data).variables(), log, outage_s)
-        stack.callback(target.stop)
         pool = stack.enter_context(ThreadPoolExecutor(4))
 
         def send(number):
-            session = (*person(number), number, f"2026-01-{number % SESSIONS_EACH + 1:02}")
             if produce and number % 3 == 0:
-                produce(*session, free=audio(number))
+                produce(*described(number), free=audio(number))
             else:
-                upload(system, *session, free=audio(number))
+                upload(system, *described(number), free=audio(number))
             time.sleep(0.2 if planned and sessions < 1000 else 0)
 
+        def flood():
+            for number in range(0, 180, 3) if produce else ():
+                produce(*described(number), free=audio(number))
+
+        target = Target(system, env | Settings.find(data).variables(), log, outage_s, flood)
+        stack.callback(target.stop)
         numbers = random.Random(0).sample(range(sessions), sessions) if planned else range(sessions)
         if planned:
             target.rebalance()
@@ -108,6 +115,7 @@ def run(data, env, sessions, planned, *, kafka=False, outage_s=0):
         if planned:
             system.settled("plugged", "deadly", sessions=1, timeout_s=280)
             assert system.get("plugged", "participants/deadly/sessions/s")["reason"] == "unscorable"
+        assert not kafka or outage_s < POLL_INTERVAL_S or target.has_logged("outlasted the poll interval")
         eventually(lambda: not system.metric("voicetrend_lag_messages"))
         archived = Counter(f.type for s in STUDIES for each in Archive(data / "archive").participants(s) for f in each)
         counted = system.metric("voicetrend_sessions") - system.metric("voicetrend_sessions", status="pending")

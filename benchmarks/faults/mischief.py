@@ -3,9 +3,9 @@
 import os
 import subprocess
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import count
 from pathlib import Path
 
 import psutil
@@ -16,16 +16,20 @@ from voicetrend_services.local.children import Child
 
 @dataclass
 class Target:
-    """`up`, with a second scorer and tracker beside it."""
+    """`up`, with a second scorer and tracker beside it. `flood` repeats sessions on the intake topic, if any."""
 
     system: System
     env: dict
     log: Path
     outage_s: float
+    flood: Callable[[], None]
     extra: list = field(default_factory=list)
 
     def role(self, name):
         return eventually(lambda: self.system.child(name))
+
+    def has_logged(self, text):
+        return text in self.log.read_text()
 
     def decoder(self):
         return eventually(lambda: self.role("scorer").children())[0]
@@ -48,6 +52,7 @@ class Target:
 
     def freeze_redis(self):
         (redis := self.role("redis")).suspend()
+        self.flood()
         time.sleep(self.outage_s)
         redis.resume()
 
@@ -62,12 +67,11 @@ class Target:
         """Whatever is freed meanwhile is taken again."""
         until = time.monotonic() + self.outage_s
         with (ballast := self.system.data.parent / "ballast").open("wb") as file:
-            for number in count():
+            while time.monotonic() < until or not self.has_logged("No space left"):
                 free = (disk := os.statvfs(ballast)).f_bavail * disk.f_bsize
                 with suppress(OSError):
                     os.posix_fallocate(file.fileno(), os.fstat(file.fileno()).st_size, free)
-                if number and time.monotonic() > until:
-                    break
+                assert time.monotonic() < until + 60, "The full disk troubled nothing"
                 time.sleep(0.02)
         ballast.unlink()
 
@@ -84,13 +88,15 @@ class Target:
     def hang_decoder(self):
         """It stays stopped until the scorer gives up on it."""
         (decoder := self.decoder()).suspend()
-        self.hung = decoder
+        try:
+            eventually(lambda: not decoder.is_running(), 200)
+        finally:
+            with suppress(psutil.NoSuchProcess):
+                decoder.kill()
 
     def stop(self):
         for child in self.extra:
             child.stop()
-        with suppress(AttributeError, psutil.NoSuchProcess):
-            self.hung.kill()
 
 
 def faults(*, kafka, short):

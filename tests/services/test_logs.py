@@ -50,7 +50,7 @@ def collecting(seen, *, seconds=0):
 
 async def test_messages_from_before_the_first_consumer_arrive_once_and_in_order_of_their_key(log):
     await log.publish("sessions", MESSAGES)
-    assert await log.lag("sessions") == 40
+    assert await patiently(lambda: log.lag("sessions")) == 40
 
     await drain(log, consuming(log, collecting(seen := [])))
 
