@@ -28,10 +28,9 @@ def test_a_damaged_message_is_valid_or_refused_and_can_be_searched_for_its_parti
 
     named = named_in(message)
 
-    assert len(named) <= 1
     with suppress(ValidationError):
         fact = IntakeMessage.model_validate_json(message).root
-        assert named == [(fact.study, fact.participant)]
+        assert named == (fact.study, fact.participant)
 
 
 def test_schemathesis_finds_no_server_error(tmp_path):

@@ -1,7 +1,9 @@
 """The application, and how errors become responses."""
 
 import logging
+import time
 from collections.abc import Mapping
+from functools import lru_cache
 from importlib.metadata import version
 from typing import Any
 
@@ -48,9 +50,15 @@ async def _bad_input(request: Request, error: Exception) -> Response:
     return _failure(request, _STATUS.get(type(error), 422), str(error))
 
 
+@lru_cache(64)
+def _warn_once(cause: str, minute: int) -> None:
+    """Every phone retries during an outage, and a line for each would fill the disk."""
+    logger.warning("Answering 503 after %s", cause)
+
+
 async def _unavailable(request: Request, error: Exception) -> Response:
     if request.url.path != "/readyz":
-        logger.warning("Answered 503 after %s", describe(error))
+        _warn_once(describe(error), int(time.monotonic() // 60))
     detail = str(error) if isinstance(error, Unavailable) else "Storage is not available."
     return _failure(request, 503, f"{detail} Try again.", {"Retry-After": "5"})
 
