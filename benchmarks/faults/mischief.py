@@ -1,6 +1,7 @@
 """The faults. Each is done to processes and mounts that this run made."""
 
 import os
+import re
 import subprocess
 import time
 from collections.abc import Callable
@@ -28,8 +29,9 @@ class Target:
     def role(self, name):
         return eventually(lambda: self.system.child(name))
 
-    def has_logged(self, text):
-        return text in self.log.read_text()
+    def has_logged(self, pattern):
+        """Whether a role or a server has."""
+        return any(re.search(pattern, log.read_text()) for log in (self.log, *self.system.data.glob("*/*.log")))
 
     def decoder(self):
         return eventually(lambda: self.role("scorer").children())[0]
@@ -67,7 +69,7 @@ class Target:
         """Whatever is freed meanwhile is taken again."""
         until = time.monotonic() + self.outage_s
         with (ballast := self.system.data.parent / "ballast").open("wb") as file:
-            while time.monotonic() < until or not self.has_logged("No space left"):
+            while time.monotonic() < until or not self.has_logged("No space left|AOF write error"):
                 free = (disk := os.statvfs(ballast)).f_bavail * disk.f_bsize
                 with suppress(OSError):
                     os.posix_fallocate(file.fileno(), os.fstat(file.fileno()).st_size, free)
