@@ -62,7 +62,7 @@ def whole_job(run):
         (1, 900, "44.1 kHz AAC"),
     ):
         files = run.inputs.files(count, seconds, form)
-        ours = apart(offline.product, files, bundle, "cpu", False, 1 if count > 1 else 5)
+        ours = apart(offline.product, files, bundle, "cpu", False, 1 if count > 1 else max(100 // seconds, 3))
         some = files[: max(600 // seconds, 1) * CORES]
         theirs = apart(offline.opensmile_alone, some)[0] * count / len(some)
         speeds(f"Offline job, {count:,} x {seconds} s, {form}", "openSMILE", count * seconds, ours, [theirs], 3)

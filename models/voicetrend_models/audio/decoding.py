@@ -2,8 +2,6 @@
 
 import io
 import json
-import signal
-import sys
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass
 from itertools import chain, groupby
@@ -14,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from voicetrend_models.audio import SAMPLE_RATE
+from voicetrend_models.children import serve
 from voicetrend_shared.limits import MAX_DECODED_S
 
 Samples = NDArray[np.float32]
@@ -107,18 +106,12 @@ def _joined(frames: Iterator[av.AudioFrame]) -> Iterator[av.AudioFrame]:
     yield from filter(None, [waiting.read()])
 
 
-def _serve(parent: Connection) -> None:
-    """Answer each file with its chunks, an empty message and its `Decoding`, until the parent goes."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    try:
-        parent.send_bytes(b"ready")
-        while True:
-            decoding = decode(parent.recv_bytes(), lambda chunk: parent.send_bytes(chunk.data))
-            parent.send_bytes(b"")
-            parent.send_bytes(json.dumps(asdict(decoding)).encode())
-    except (EOFError, ConnectionError):
-        return
+def _answer(data: bytes, parent: Connection) -> None:
+    """With the file's chunks, an empty message and its `Decoding`."""
+    decoding = decode(data, lambda chunk: parent.send_bytes(chunk.data))
+    parent.send_bytes(b"")
+    parent.send_bytes(json.dumps(asdict(decoding)).encode())
 
 
 if __name__ == "__main__":
-    _serve(Connection(int(sys.argv[1])))
+    serve(_answer)

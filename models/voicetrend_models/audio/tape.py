@@ -61,7 +61,7 @@ class Tape:
 
 def blockwise(function: Callable[[Tensor], Tensor], rows: Tensor) -> Tensor:
     """Apply a row-by-row function in blocks: small ones that stay in a CPU's cache, or large ones for a GPU."""
-    size = 256 if rows.device.type == "cpu" else 32_768
+    size = 512 if rows.device.type == "cpu" else 32_768
     first = function(rows[:size])
     result = first.new_empty((len(rows), *first.shape[1:]))
     result[:size] = first

@@ -10,11 +10,10 @@ from pydantic import Field
 from rapidfuzz.distance import LCSseq, Levenshtein
 from torch import Tensor
 
-from voicetrend_models.audio import SAMPLE_RATE
 from voicetrend_models.audio.tape import HOP_S
+from voicetrend_models.features import praat
 from voicetrend_models.features.base import FeatureSet, as_row
 from voicetrend_models.features.descriptors import SHAPE_NAMES, harmonicity_db, spectral_frames
-from voicetrend_models.pretrained import extra
 from voicetrend_models.speech.analysis import Speech
 from voicetrend_models.speech.recognition import recogniser
 from voicetrend_shared.protocols.text import words
@@ -27,9 +26,6 @@ _STATISTICS = (
     *("mean", "sd", "skewness", "kurtosis", "min", "max", "range", "iqr", "slope", "mean_change"),
     *(f"p{percentile}" for percentile in _PERCENTILES),
 )
-_JITTERS = ("local", "local, absolute", "rap", "ppq5", "ddp")
-_SHIMMERS = ("local", "local_dB", "apq3", "apq5", "apq11", "dda")
-_PRAAT_PIECE = 30 * SAMPLE_RATE
 _DECILES = (*(f"decile_{n}" for n in range(2, 10)), "max", "min")
 _TIMING = ("pause_count", "phonation_s", "speech_rate_sps", "articulation_rate_sps")
 _OURS = ("pause_ratio", "pause_mean_s", "first_speech_s", "f0_median_hz", "f0_sd_st", "loudness_sd_db")
@@ -43,8 +39,8 @@ _COLUMNS: dict[Group, list[str]] = {
             for name in (*SHAPE_NAMES, *(f"mfcc_{n}" for n in range(_CEPSTRA)), "hnr")
             for statistic in _STATISTICS
         ),
-        *(f"jitter_{name.replace(', ', '_')}" for name in _JITTERS),
-        *(f"shimmer_{name.lower()}" for name in _SHIMMERS),
+        *(f"jitter_{name.replace(', ', '_')}" for name in praat.JITTERS),
+        *(f"shimmer_{name.lower()}" for name in praat.SHIMMERS),
     ],
     "prosodic": [
         *(f"{name}_{decile}" for name in ("f0", "energy") for decile in _DECILES),
@@ -65,7 +61,7 @@ class Canary(FeatureSet):
 
     def load(self, device: torch.device) -> None:
         if "acoustic" in self.groups:
-            extra("parselmouth", "praat")
+            praat.load()
         if "language" in self.groups:
             recogniser(self.recogniser, device)
 
@@ -96,21 +92,8 @@ def _acoustic(speech: Speech, spectral: Tensor, speaking: Tensor) -> Tensor:
         *(ranked[0], ranked[-1], ranked[-1] - ranked[0], percentiles[75] - percentiles[25]),
         *(time @ frames / (time @ time), frames.diff(dim=0).abs().mean(dim=0), *percentiles.values()),
     ]
-    return torch.cat([torch.stack(statistics, dim=1).view(1, -1), as_row(_perturbation(speech), speech)], dim=1)
-
-
-def _perturbation(speech: Speech) -> list[float | None]:
-    """Jitter and shimmer. In pieces, because Praat holds Python's lock for as long as a call takes."""
-    praat = extra("parselmouth", "praat")
-    samples, limits = speech.waveform.double().cpu().numpy(), (0, 0, 0.0001, 0.02, 1.3)
-    pieces = []
-    for piece in np.array_split(samples, -(-len(samples) // _PRAAT_PIECE)):
-        sound = praat.Sound(piece, SAMPLE_RATE)
-        pulses = praat.praat.call(sound, "To PointProcess (periodic, cc)", 75, 600)
-        jitters = [praat.praat.call(pulses, f"Get jitter ({name})", *limits) for name in _JITTERS]
-        shimmers = [praat.praat.call([sound, pulses], f"Get shimmer ({name})", *limits, 1.6) for name in _SHIMMERS]
-        pieces.append(jitters + shimmers)
-    return list(torch.tensor(pieces).nanmean(dim=0).tolist())
+    perturbation = torch.from_numpy(praat.perturbations(speech.waveform.cpu().numpy())).to(frames).nanmean(dim=0)
+    return torch.cat([torch.stack(statistics, dim=1).flatten(), perturbation])[None]
 
 
 def _prosodic(speech: Speech) -> list[float | None]:

@@ -20,7 +20,7 @@ from voicetrend_shared.voting.tally import pool
 # The total is a share of its scale's range, and every other output is a probability.
 Outputs = NDArray[np.float64]
 
-_NUMBERS_AT_ONCE = {"cpu": 2**20, "cuda": 2**25}
+_NUMBERS_ON_A_GPU = 2**25
 
 
 def build_network(part: Part, coverage: Coverage, outputs: Sequence[str]) -> Network:
@@ -54,7 +54,8 @@ def read(network: Network, units: Iterable[Tensor]) -> Outputs:
         for number, unit in enumerate(units)
         for start in window_starts(len(unit), size, network.settings.hop)
     )
-    at_once = max(_NUMBERS_AT_ONCE[network.centre.device.type] // (size * network.shape.columns), 1)
+    numbers = network.numbers_on_a_cpu if network.centre.is_cpu else _NUMBERS_ON_A_GPU
+    at_once = max(numbers // (size * network.shape.columns), 1)
     ballots: dict[int, list[list[float]]] = {}
     while batch := list(islice(windows, at_once)):
         outputs = run(network, [window for _, window in batch]).double().sigmoid()

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
 import torch
 from pydantic import Field
@@ -42,6 +42,8 @@ class Shape:
 class Network(nn.Module):
     centre: Tensor
     spread: Tensor
+    # How much input to read at once: less where the layers swell it beyond a CPU's cache.
+    numbers_on_a_cpu: ClassVar[int] = 2**20
 
     def __init__(self, settings: Architecture, shape: Shape) -> None:
         super().__init__()

@@ -17,6 +17,7 @@ class GraphCnn(Network):
 
     nodes: Tensor
     neighbourhoods: Tensor
+    numbers_on_a_cpu = 2**14
 
     def __init__(self, settings: Architecture, shape: Shape) -> None:
         super().__init__(settings, shape)

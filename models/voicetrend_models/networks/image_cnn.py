@@ -45,6 +45,8 @@ class _Residual(nn.Module):
 
 
 class ResNet(Network):
+    numbers_on_a_cpu = 2**18
+
     def __init__(self, settings: Architecture, shape: Shape) -> None:
         super().__init__(settings, shape)
         depths, bottleneck = RESNETS[settings.name]

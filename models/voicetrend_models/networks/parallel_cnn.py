@@ -33,6 +33,8 @@ def _branch(settings: Architecture, columns: int, kernel: int, *, planar: bool) 
 class ParallelCnn(Network):
     """With an LSTM, the window is ten overlapping chunks, `hop` apart, which share one pass of the CNN."""
 
+    numbers_on_a_cpu = 2**18
+
     def __init__(self, settings: Architecture, shape: Shape) -> None:
         super().__init__(settings, shape)
         self.planar = settings.name.startswith("mel")
