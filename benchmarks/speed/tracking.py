@@ -69,7 +69,10 @@ def update_seconds(folder, people=100_000):
             await _enrol(backend, 0, 1000)
             small = await _update_s(backend, "small", 50)
             long = await _update_s(backend, "long", 500)
-            stored = await backend.state.redis.memory_usage(Who("s", "long").key, samples=0) / (500 + _UPDATES // 2)
+            keys = await backend.state.redis.keys(f"{Who('s', 'small').key}*")
+            stored = sum([await backend.state.redis.memory_usage(key, samples=0) for key in keys]) / (
+                50 + _UPDATES // 2
+            )
             await _enrol(backend, 1000, people)
             return small, long, await _update_s(backend, "many", 50), stored
 

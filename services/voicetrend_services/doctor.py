@@ -7,7 +7,7 @@ from redis.exceptions import ResponseError
 
 from voicetrend_services import workers
 from voicetrend_services.backend import Backend
-from voicetrend_services.stores.parking import parked_for
+from voicetrend_services.parking import parked_for
 from voicetrend_shared.records.base import Record
 
 

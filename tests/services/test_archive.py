@@ -134,6 +134,13 @@ def test_a_bucket_that_cannot_be_used_says_why(s3, monkeypatch, bucket, variable
         Archive(f"s3://{bucket}/archive", create=True)
 
 
+def test_an_endpoint_without_its_scheme_is_a_mistake_and_not_an_outage(s3, monkeypatch):
+    monkeypatch.setenv("AWS_ENDPOINT_URL_S3", "127.0.0.1:1")
+
+    with pytest.raises(InputError, match="Invalid endpoint"):
+        Archive(f"s3://{BUCKET}/archive")
+
+
 def test_another_kind_of_address_is_not_taken_for_a_folder():
     with pytest.raises(InputError, match="a folder, or s3://"):
         Archive("gs://voices/archive", create=True)

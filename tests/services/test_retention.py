@@ -2,13 +2,16 @@
 
 import hashlib
 import shutil
+from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 from tests.making import days_ago, spoken
 from tests.running import eventually, up, with_backend
 from voicetrend_services.logs.base import Delivery
+from voicetrend_services.parking import park
 from voicetrend_services.retention import expire_audio
+from voicetrend_services.stores.keys import study_key
 
 NAME = "sim-0-001"
 
@@ -59,6 +62,19 @@ def test_an_erased_participant_leaves_no_trace_and_does_not_come_back(tmp_path, 
         assert system.get("s", "participants")["total"] == 15
         assert system.http.get(f"/v1/studies/s/participants/{NAME}").status_code == 410
     assert holding(data, *traces) == []
+
+
+def test_someone_whose_sessions_are_parked_just_after_their_erasure_is_erased_again(system, study):
+    system.run("erase", "parked-person", "--study", study, "--yes")
+
+    with_backend(system, lambda backend: park(backend, study, ["parked-person"], "A model is away."))
+
+    def gone():
+        with suppress(FileNotFoundError):  # Redis is replacing its files.
+            return not holding(system.data / "redis", b"parked-person")
+
+    assert eventually(gone, 20)
+    with_backend(system, lambda backend: backend.state.redis.delete(study_key(study, "parked-for")))
 
 
 def test_a_withdrawn_participant_keeps_their_data_and_sends_no_more(system, study):

@@ -13,8 +13,8 @@ from prometheus_client.registry import Collector
 from voicetrend_services import metrics, workers
 from voicetrend_services.api.access import Backed
 from voicetrend_services.backend import Backend
+from voicetrend_services.parking import parked_for
 from voicetrend_services.stores.keys import BACKLOG
-from voicetrend_services.stores.parking import parked_for
 from voicetrend_shared.errors import Unavailable
 from voicetrend_shared.timeline.severity import State
 

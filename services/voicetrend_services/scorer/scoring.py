@@ -14,8 +14,8 @@ from voicetrend_models.inference.engine import Engine
 from voicetrend_models.inference.model import Model, assess
 from voicetrend_models.speech.analysis import Clip, refusal
 from voicetrend_services import metrics
+from voicetrend_services.parking import RETRY_S
 from voicetrend_services.stores.archive import Archive
-from voicetrend_services.stores.parking import RETRY_S
 from voicetrend_shared.errors import DeviceFull, Gone, InputError
 from voicetrend_shared.protocols.prompts import prompt_for
 from voicetrend_shared.records.facts import with_language

@@ -7,9 +7,9 @@ from voicetrend_models.inference.engine import Engine
 from voicetrend_services import metrics, workers
 from voicetrend_services.backend import Backend
 from voicetrend_services.logs.base import Delivery, patiently
+from voicetrend_services.parking import park
 from voicetrend_services.scorer.attempts import attempting, schedule
 from voicetrend_services.scorer.scoring import Scorer
-from voicetrend_services.stores.parking import park
 from voicetrend_shared.records.sessions import Submission
 
 _BATCH = {"cpu": 256, "cuda": 1024}
@@ -40,6 +40,6 @@ async def run(backend: Backend) -> None:
                     await backend.publish("results", scored.results)
                 for (study, cause), participants in scored.parked.items():
                     logger.warning("Sessions of the study %r must wait. %s", study, cause)
-                    await park(backend.state, study, participants, cause)
+                    await park(backend, study, participants, cause)
 
         await workers.work(backend, "scorer", handle, batch=_BATCH[engine.device.type])

@@ -35,8 +35,10 @@ class Bucket:
             retries={"mode": "standard", "total_max_attempts": 2},
             max_pool_connections=4 * _AT_ONCE,
         )
-        with self._asking():
+        try:
             self._client = get_session().create_client("s3", config=config)
+        except (BotoCoreError, ValueError) as error:
+            raise InputError(f"Check the AWS_* variables and profile: {error}") from error
 
     def create(self, marker: bytes) -> None:
         if self.read(MARKER) is None:

@@ -3,8 +3,8 @@
 from collections.abc import AsyncIterator
 
 from voicetrend_services.backend import Backend
+from voicetrend_services.parking import release_parked
 from voicetrend_services.stores.keys import BACKLOG, DUE, Who, study_key
-from voicetrend_services.stores.parking import release_parked
 from voicetrend_shared.progress import Track
 
 _PAGE = 1000

@@ -1,18 +1,25 @@
 """Sessions that a scorer cannot do yet leave the log, so that they hold up nobody else, and are sent again later."""
 
 import time
+from asyncio import to_thread
 from collections.abc import Collection
 
-from voicetrend_services.stores.keys import BACKLOG, PARKED, Who, study_key
+from voicetrend_services.backend import Backend
+from voicetrend_services.stores.keys import BACKLOG, DUE, PARKED, Who, study_key
 from voicetrend_services.stores.state import State
 
 RETRY_S = 30
 
 
-async def park(state: State, study: str, participants: Collection[str], reason: str) -> None:
-    async with state.redis.pipeline() as pipe:
-        pipe.zadd(PARKED, {Who(study, name).member: time.time() + RETRY_S for name in participants})
+async def park(backend: Backend, study: str, participants: Collection[str], reason: str) -> None:
+    people = [Who(study, name) for name in participants]
+    async with backend.state.redis.pipeline() as pipe:
+        pipe.zadd(PARKED, {who.member: time.time() + RETRY_S for who in people})
         await pipe.set(study_key(study, "parked-for"), reason, ex=4 * RETRY_S).execute()
+    # Someone who was erased meanwhile is in Redis again. The tracker erases whomever it finds due.
+    for who in people:
+        if await to_thread(backend.archive.is_erased, *who):
+            await backend.state.redis.zadd(DUE, {who.member: 0})
 
 
 async def release_parked(state: State) -> None:
