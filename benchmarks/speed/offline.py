@@ -9,10 +9,11 @@ import psutil
 
 from benchmarks.measuring import peak_memory, timed
 from voicetrend_models.audio.decoding import decode_all
+from voicetrend_models.children import usable_cores
 from voicetrend_shared.bundle_files import Bundle
 from voicetrend_shared.protocols.prompts import Prompt
 
-CORES = len(os.sched_getaffinity(0))
+CORES = usable_cores()
 _WARM_UP_BYTES = 2**20
 
 

@@ -16,6 +16,10 @@ from typing import TypeVar
 Answer = TypeVar("Answer")
 
 
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 class ChildDied(RuntimeError):
     """It crashed, or was killed for hanging. The pool has a fresh one."""
 

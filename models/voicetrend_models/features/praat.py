@@ -1,6 +1,5 @@
 """Praat's jitter and shimmer. Praat holds Python's lock, so it runs in children, of which this module is one."""
 
-import os
 from functools import cache
 from multiprocessing.connection import Connection
 
@@ -8,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from voicetrend_models.audio import SAMPLE_RATE
-from voicetrend_models.children import Children, serve
+from voicetrend_models.children import Children, serve, usable_cores
 from voicetrend_models.pretrained import extra
 
 JITTERS = ("local", "local, absolute", "rap", "ppq5", "ddp")
@@ -20,7 +19,7 @@ _MOST_CHILDREN = 4
 @cache
 def load() -> Children:
     extra("parselmouth", "praat")
-    return Children(__name__, min(os.cpu_count() or 1, _MOST_CHILDREN))
+    return Children(__name__, min(usable_cores(), _MOST_CHILDREN))
 
 
 def perturbations(samples: NDArray[np.float32]) -> NDArray[np.float64]:

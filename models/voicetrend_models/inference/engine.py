@@ -1,6 +1,5 @@
 """The one owner of the decoders, the device and batching. Scoring, training and export all go through it."""
 
-import os
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -15,6 +14,7 @@ import torch
 
 from voicetrend_models.audio.decoders import Decoded, Decoders
 from voicetrend_models.audio.decoding import Decoding
+from voicetrend_models.children import usable_cores
 from voicetrend_models.speech.analysis import Analysis, Clip, analyse, refusal
 from voicetrend_models.speech.checks import check_decoding
 from voicetrend_models.speech.contours import ContourTracer
@@ -32,10 +32,6 @@ _Finish = Callable[[list[list[Analysis]]], list[Out]]
 
 _MAX_LANES = 4
 _BATCH_S = {"cpu": 160.0, "cuda": 3600.0}
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def choose_device(name: str = "auto") -> torch.device:

@@ -12,6 +12,7 @@ from typing import TypeVar
 
 from pydantic import ValidationError
 
+from voicetrend_models.pretrained import extra
 from voicetrend_services.logs.topics import Topic
 from voicetrend_services.stores.folder import Folder, remove_path
 from voicetrend_services.stores.shelf import MARKER, Shelf, Stamp
@@ -46,10 +47,9 @@ def shelf_at(place: str | Path) -> Shelf:
         return Folder(Path(place))
     if not str(place).startswith("s3://"):
         raise InputError("The archive is a folder, or s3://BUCKET/PREFIX.")
-    try:
-        from voicetrend_services.stores.bucket import Bucket
-    except ImportError as error:
-        raise InputError('An archive in S3 needs the s3 extra. In the checkout, run: pip install ".[s3]"') from error
+    extra("botocore", "s3")
+    from voicetrend_services.stores.bucket import Bucket
+
     return Bucket(str(place))
 
 
